@@ -1,0 +1,1 @@
+"""Run teams of LLM agents on Celery."""

@@ -1,0 +1,39 @@
+"""What an agent needs from whoever runs it."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
+
+from fleet.models.exchange import Reply, Request
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Step(Protocol):
+    """One leased piece of a run, with a journal.
+
+    After a takeover or a wait, the agent runs again from its start, and gets what was recorded instead of paying for
+    it again. So an agent must reach the same keys in the same way each time. Cancelling and handing over arrive as
+    exceptions outside `Exception`, which an agent lets pass.
+    """
+
+    def once(self, key: str, produce: Callable[[], T], *, kind: str = "note") -> T:
+        """The JSON value recorded under `key`, which `produce` makes if there is none. Errors are not recorded."""
+
+    def recorded(self, key: str) -> Any:
+        """The value recorded under `key`, or None."""
+
+    def complete(self, key: str, request: Request) -> Reply:
+        """One model call, recorded under `key`. Raises `ModelError`, which is not recorded."""
+
+    def parallel(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        """Results in the order of `items`. `work` may use this step."""
+
+    def sleep(self, seconds: float) -> None: ...
+
+    def attempt(self, number: int, *, seconds: float) -> AbstractContextManager[None]:
+        """One try at a task. Raises `TimeoutError` when it has worked for `seconds`, unless that is zero."""
+
+    def emit(self, type: str, text: str, **data: Any) -> None:
+        """Add to the run's event stream."""

@@ -1,0 +1,1 @@
+"""Model endpoints: requests, replies, quota and budget."""

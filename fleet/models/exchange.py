@@ -1,0 +1,66 @@
+"""What goes into a model call, and what comes out."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import Field
+
+from fleet.frozen import Frozen
+from fleet.settings import Role
+
+Message = dict[str, Any]
+Purpose = Literal["intent", "plan", "work", "review", "summarize", "merge"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    role: Role
+    purpose: Purpose
+    messages: Sequence[Message]
+    # Function definitions, each with a name, a description and parameters.
+    tools: Sequence[dict[str, Any]] = ()
+    # A JSON Schema that the reply should fit. It is never sent together with tools.
+    schema: dict[str, Any] | None = None
+    # Receives the reply's text as it arrives, when streaming is on.
+    on_text: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """Who pays for a call, and how that caller waits."""
+
+    run_id: str
+    task_id: str | None = None
+    scope: str = ""
+    # The step, and the claim on it. A reservation under an earlier claim of the same step was lost with its worker.
+    step: str = ""
+    claim: str = ""
+    run_tokens: int = 0
+    run_usd: float = 0
+    # Calls for the report may spend what the others must keep back.
+    for_report: bool = False
+    # Entered around each wait for quota, budget or Redis, which keeps it off the caller's clock.
+    waiting: Callable[[], AbstractContextManager[object]] = nullcontext
+
+
+class ToolCall(Frozen):
+    id: str
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    # Why the call cannot run as the model wrote it.
+    fault: str | None = None
+
+
+class Reply(Frozen):
+    """A whole, usable reply: it has text, or calls, or both."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    # The assistant turn to send back, well formed, with the provider's own fields.
+    message: Message
+    model: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None

@@ -1,0 +1,1 @@
+"""Plans: their shape, how they are read, and what makes one valid."""

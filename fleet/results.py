@@ -1,0 +1,115 @@
+"""A run as its readers see it. `--json` prints these models."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
+
+from fleet.frozen import Frozen
+from fleet.states import RunStatus, TaskStatus
+
+
+class Usage(Frozen):
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class MissingTask(Frozen):
+    task_id: str
+    reason: str
+
+
+class Approval(Frozen):
+    """A tool call that waits for a person, or a held plan, which has no task and no tool."""
+
+    id: str
+    task_id: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    expires_at: datetime | None = None
+
+
+class TaskResult(Frozen):
+    task_id: str
+    role: str
+    goal: str
+    depends_on: list[str]
+    status: TaskStatus
+    output: str | None = None
+    error: str | None = None
+    # attempts; and where they apply: model, worker, cause, sources, takeovers, reused, ready_at, started_at, ended_at
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    usage: Usage = Field(default_factory=Usage)
+
+
+class RunSummary(Frozen):
+    run_id: str
+    status: RunStatus
+    goal: str
+    scope: str = ""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    created_at: datetime
+    ended_at: datetime | None = None
+
+
+class RunResult(RunSummary):
+    report: str | None = None
+    output: Any = None
+    error: str | None = None
+    question: str | None = None
+    approvals: list[Approval] = Field(default_factory=list)
+    files: list[str] = Field(default_factory=list)
+    sources: list[str] = Field(default_factory=list)
+    missing_tasks: list[MissingTask] = Field(default_factory=list)
+    untraced_figures: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+    tasks: list[TaskResult] = Field(default_factory=list)
+    usage: Usage = Field(default_factory=Usage)
+    usage_by_role: dict[str, Usage] = Field(default_factory=dict)
+    usage_by_model: dict[str, Usage] = Field(default_factory=dict)
+    # What resumes and revisions replaced, oldest first. `kind` is outcome, report or revision.
+    history: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class QueueDepth(Frozen):
+    queue: str
+    waiting: int
+    running: int
+    workers: int
+    oldest_wait_seconds: float
+
+
+EventType = Literal[
+    "run", "task", "plan", "turn", "tool", "question", "approval", "finding", "report_text", "takeover", "resend", "log"
+]
+
+
+class Event(Frozen):
+    """One thing that happened in a run. `id` orders events, and resumes a stream."""
+
+    id: str
+    type: EventType
+    run_id: str
+    time: datetime
+    task_id: str | None = None
+    # The new state, on `run` and `task` events.
+    status: str | None = None
+    text: str | None = None
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class JournalEntry(Frozen):
+    """One recorded piece of a step's work."""
+
+    key: str
+    # reply, tool, prompt, failure, decision or note
+    kind: str
+    value: Any
+    epoch: int
+    attempt: int = 1
+    time: datetime
+    # How long it took, and how much of that was spent waiting for quota or budget.
+    seconds: float = 0
+    waited: float = 0

@@ -1,0 +1,55 @@
+"""Reading the settings: overrides beat the environment, which beats the file."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from fleet.errors import InputError, SettingsError
+from fleet.frozen import describe_errors
+from fleet.settings.schema import Settings
+from fleet.textfile import read_text
+
+MAX_SETTINGS_BYTES = 1_000_000
+VARIABLES = {
+    "OPENAI_BASE_URL": "base_url",
+    "OPENAI_API_KEY": "api_key",
+    "FLEET_MODEL": "model",
+    "FLEET_REDIS_URL": "redis_url",
+    "FLEET_BROKER_URL": "broker_url",
+    "FLEET_HOME": "home",
+    "FLEET_PREFIX": "prefix",
+    "FLEET_APP": "app",
+}
+
+
+def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
+    named = os.environ.get("FLEET_CONFIG")
+    path = Path(named or "fleet.toml").expanduser()
+    values: dict[str, Any] = {**_read(path), "source": path.resolve()} if named or path.exists() else {}
+    values |= {key: value for name, key in VARIABLES.items() if (value := os.environ.get(name, "").strip())}
+    try:
+        return Settings.model_validate(_overlay(values, overrides or {}))
+    except ValidationError as error:
+        places = f"{path} and the environment" if "source" in values else "the environment"
+        raise SettingsError(f"Wrong settings: {describe_errors(error)}. Check {places}.") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, max_bytes=MAX_SETTINGS_BYTES))
+    except InputError as error:
+        raise SettingsError(str(error)) from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in top.items():
+        below = merged.get(key)
+        merged[key] = _overlay(below, value) if isinstance(below, Mapping) and isinstance(value, Mapping) else value
+    return merged

@@ -1,0 +1,7 @@
+"""`[memory]`."""
+
+from fleet.settings.section import Section
+
+
+class Memory(Section):
+    enabled: bool = False

@@ -1,0 +1,106 @@
+"""`[roles.NAME]`: who does a task, with what, and within which limits."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, ValidationError, field_validator
+
+from fleet.errors import SettingsError
+from fleet.frozen import describe_errors
+from fleet.settings.section import Section
+
+SERVING_ROLES = ("planner", "reviewer", "merger")
+CONTROL = "control"
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
+_RATE = re.compile(r"\d+(\.\d+)?(/[smh])?")
+
+# A function, or its name: a built-in tool's, or `package.module:function`.
+Reference = str | Callable[..., Any]
+
+
+class RoleSettings(Section):
+    instructions: str = ""
+    model: str | None = None
+    endpoint: str | None = None
+    fallback: tuple[str, ...] = ()
+    temperature: NonNegativeFloat | None = None
+    max_output_tokens: NonNegativeInt = 4096
+    tools: tuple[Reference, ...] = ()
+    approve: tuple[str, ...] = ()
+    rate_limit: str | None = None
+    soft_time_limit: NonNegativeFloat = 600
+    retries: NonNegativeInt = 2
+    max_turns: Annotated[int, Field(ge=1)] = 20
+    review: bool = False
+    check: Reference | None = None
+    function: Reference | None = None
+    shared_memory: Literal["none", "read", "write", "read_write"] = "read_write"
+
+    @field_validator("rate_limit", mode="before")
+    @classmethod
+    def _check_rate(cls, rate: object) -> str | None:
+        if not rate:
+            return None
+        if not _RATE.fullmatch(str(rate)):
+            raise ValueError("write it as '10/s', '100/m' or '500/h'")
+        return str(rate)
+
+
+class Role(RoleSettings):
+    """A role by name. What it leaves unset comes from the settings, or from the built-in role of that name."""
+
+    name: str
+
+    def __init__(self, name: str, **options: Any) -> None:
+        try:
+            super().__init__(name=name, **options)  # type: ignore[call-arg]
+        except ValidationError as error:
+            raise SettingsError(f"Role {name!r}: {describe_errors(error)}.") from None
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not _NAME.fullmatch(name.lower()) or name.lower() == CONTROL:
+            raise ValueError(f"a role's name is a letter, then letters, digits, '_' or '-', and is not {CONTROL!r}")
+        return name.lower()
+
+    @property
+    def takes_tasks(self) -> bool:
+        return self.name not in SERVING_ROLES
+
+
+_READ = ("list_files", "read_file", "search_files")
+_BUILT_IN: dict[str, dict[str, Any]] = {
+    "researcher": {
+        "instructions": "Find the facts that the task asks for. Give each with its source, and say what you could not "
+        "find.",
+        "tools": (*_READ, "fetch_url", "web_search"),
+    },
+    "coder": {
+        "instructions": "Write code that does what the task asks. Deliver it with tests, and say what they showed.",
+        "tools": (*_READ, "write_file", "run_python"),
+    },
+    "executor": {
+        "instructions": "Run the code or call the service that the task names. Report exactly what came back.",
+        "tools": ("run_python", "fetch_url"),
+    },
+    "writer": {
+        "instructions": "Write clearly from the material that you are given. Keep its figures and sources, and add "
+        "none.",
+        "tools": _READ,
+    },
+    "planner": {},
+    "reviewer": {"tools": _READ},
+    "merger": {},
+}
+
+
+def layer_roles(*layers: Iterable[tuple[str, RoleSettings]]) -> dict[str, Role]:
+    """The built-in roles, changed and added to by each layer in turn."""
+    options = {name: dict(defaults) for name, defaults in _BUILT_IN.items()}
+    for layer in layers:
+        for name, role in layer:
+            stated = {field: getattr(role, field) for field in role.model_fields_set - {"name"}}
+            options.setdefault(name.lower(), {}).update(stated)
+    return {name: Role(name, **stated) for name, stated in options.items()}

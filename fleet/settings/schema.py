@@ -1,0 +1,65 @@
+"""All the settings, as one value."""
+
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, field_validator
+
+from fleet.settings.files import Files, Sandbox
+from fleet.settings.limits import Limits
+from fleet.settings.memory import Memory
+from fleet.settings.models import Endpoint, Price
+from fleet.settings.roles import RoleSettings
+from fleet.settings.section import Section
+from fleet.settings.services import McpServer, Web
+from fleet.settings.worker import Worker
+
+
+class Settings(Section):
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    model: str | None = None
+    stream: bool = False
+    redis_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
+    redis_connections: Annotated[int, Field(ge=8)] = 16
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fleet"
+    home: Path = Field(default=Path(".fleet"), validate_default=True)
+    app: str | None = None
+
+    limits: Limits = Field(default_factory=Limits)
+    roles: dict[str, RoleSettings] = Field(default_factory=dict)
+    endpoints: dict[str, Endpoint] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    files: Files = Field(default_factory=Files)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    web: Web = Field(default_factory=Web)
+    mcp: dict[str, McpServer] = Field(default_factory=dict)
+    memory: Memory = Field(default_factory=Memory)
+    worker: Worker = Field(default_factory=Worker)
+
+    # Set by Fleet, not by users: the file that was read, and the queues of a private worker.
+    source: Path | None = None
+    lane: str = ""
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().resolve()
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_redis_url(cls, url: str | None) -> str | None:
+        if url:
+            parts = urlsplit(url)
+            if parts.scheme not in ("redis", "rediss", "unix") or parts.port == 0:
+                raise ValueError("write it as redis://host:6379/0, rediss://host:6380/0 or unix:///path/redis.sock")
+        return url or None
+
+    @field_validator("base_url")
+    @classmethod
+    def _check_base_url(cls, url: str | None) -> str | None:
+        if url and urlsplit(url).scheme not in ("http", "https"):
+            raise ValueError("write it as https://host/v1")
+        return url or None

@@ -1,0 +1,1 @@
+"""The run record in Redis."""

@@ -1,0 +1,58 @@
+"""Connecting to Redis, and what its faults mean to a caller."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from fleet.errors import RedisUnavailable
+
+CONNECT_SECONDS = 2
+REPLY_SECONDS = 10
+
+# Faults that pass when Redis is back, or has room again.
+OUTAGES = (
+    redis.ConnectionError,
+    redis.TimeoutError,
+    redis.exceptions.OutOfMemoryError,
+    redis.exceptions.ReadOnlyError,
+)
+
+
+def connect(url: str, *, connections: int) -> redis.Redis:
+    """A client that answers in bytes, opens nothing until it is used, and waits for a free connection."""
+    pool = redis.BlockingConnectionPool.from_url(
+        url,
+        max_connections=connections,
+        timeout=None,
+        socket_connect_timeout=CONNECT_SECONDS,
+        socket_timeout=REPLY_SECONDS,
+        retry=Retry(NoBackoff(), 0),
+        encoding_errors="replace",
+        protocol=2,
+    )
+    return redis.Redis(connection_pool=pool)
+
+
+def without_password(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@contextmanager
+def explained(url: str) -> Iterator[None]:
+    """Turn an outage into an error that names its remedy."""
+    try:
+        yield
+    except redis.exceptions.OutOfMemoryError:
+        raise RedisUnavailable(
+            f"Redis at {without_password(url)} is full. Raise its maxmemory, or free room with `fleet runs --delete`."
+        ) from None
+    except (*OUTAGES, redis.exceptions.InvalidResponse) as error:
+        raise RedisUnavailable(
+            f"Cannot reach Redis at {without_password(url)}: {str(error).rstrip('.')}. "
+            "Start it, or correct FLEET_REDIS_URL."
+        ) from None

@@ -1,0 +1,26 @@
+"""The names of Fleet's Redis keys. The Lua scripts build the same names from the prefix."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+# Every key of a run is listed here, so that deleting a run needs no scan.
+RunPart = Literal[
+    "record", "steps", "specs", "edges", "joins", "chords", "outputs", "journal", "events", "findings", "waits",
+    "history", "usage", "reservations", "files", "blobs", "notes",
+]  # fmt: skip
+RUN_PARTS: tuple[RunPart, ...] = get_args(RunPart)
+
+
+@dataclass(frozen=True)
+class Keys:
+    prefix: str
+
+    def run(self, run_id: str, part: RunPart) -> str:
+        return f"{self.prefix}:run:{run_id}:{part}"
+
+    def scope(self, scope: str, part: str) -> str:
+        """The scope comes last, since it is free text."""
+        return f"{self.prefix}:scope:{part}:{scope}"
+
+    def shared(self, *parts: str) -> str:
+        return ":".join((self.prefix, *parts))

@@ -1,0 +1,1 @@
+"""A scripted model, for testing runs with no key."""

@@ -1,0 +1,38 @@
+import os
+import uuid
+
+import pytest
+
+from fleet.store.connection import connect
+from fleet.store.keys import Keys
+from tests.support.servers import RedisServer
+
+
+def pytest_configure():
+    # A developer's own settings must not reach the tests, or the processes that they start.
+    for name in [name for name in os.environ if name.startswith(("FLEET_", "OPENAI_", "CELERY_"))]:
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def _empty_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """One Redis for many tests, which keep apart by prefix."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_client(redis_server):
+    client = connect(redis_server.url, connections=8)
+    yield client
+    client.connection_pool.disconnect()
+
+
+@pytest.fixture
+def keys():
+    return Keys(f"t{uuid.uuid4().hex[:8]}")
