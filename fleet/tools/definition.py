@@ -1,0 +1,182 @@
+"""What a tool is: a typed function with a docstring."""
+
+import functools
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, overload
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+
+from fleet.errors import SettingsError
+from fleet.frozen import Frozen, describe_errors
+
+if TYPE_CHECKING:
+    from fleet.files.workspace import Workspace
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # What providers accept.
+_OPTIONS = "_fleet_tool_options"
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class ToolError(Exception):
+    """Raised by a tool. The model is given its text, and may try something else."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext:
+    """Given to any parameter annotated with it. The model never sees it."""
+
+    run_id: str
+    task_id: str
+    scope: str = ""
+    context: Mapping[str, Any] = field(default_factory=dict)
+    idempotency_key: str = ""
+    workspace: "Workspace"
+
+
+class ToolResult(Frozen):
+    text: str
+    failed: bool = False
+    sources: tuple[str, ...] = ()
+    # Abandoned at its time limit, so its effect may or may not have happened.
+    unknown: bool = False
+
+
+def _as_given(arguments: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
+    return dict(arguments)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    function: Callable[..., Any]
+    unsafe: bool = False
+    # Seconds. None: `limits.service_timeout`; 0: no limit.
+    timeout: float | None = None
+    # Fleet's own cooperative tools run in the caller, not on the thread pool.
+    on_greenlet: bool = False
+    # From the model's arguments to the function's keyword arguments. Raises ToolError.
+    bind: Callable[[Mapping[str, Any], ToolContext], dict[str, Any]] = _as_given
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+@overload
+def tool(function: _Function, /) -> _Function: ...
+@overload
+def tool(
+    *, name: str | None = None, unsafe: bool = False, timeout: float | None = None
+) -> Callable[[_Function], _Function]: ...
+def tool(
+    function: _Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    unsafe: bool = False,
+    timeout: float | None = None,
+) -> _Function | Callable[[_Function], _Function]:
+    """Set a tool's options. The function stays a plain function.
+
+    Args:
+        name: What the model calls it, instead of the function's name.
+        unsafe: It is not run again after a crash or a timeout that left its result unknown.
+        timeout: Seconds for one call, instead of `limits.service_timeout`. 0 is no limit.
+    """
+    if timeout is not None and not timeout >= 0:
+        raise SettingsError(f"A tool's timeout is a number of seconds, or 0 for no limit, not {timeout!r}.")
+
+    def mark(function: _Function) -> _Function:
+        setattr(function, _OPTIONS, {"name": name, "unsafe": unsafe, "timeout": timeout})
+        return function
+
+    return mark if function is None else mark(function)
+
+
+def as_tool(function: Callable[..., Any], **options: Any) -> Tool:
+    """The tool that a function describes. `options` set fields of the Tool."""
+    if isinstance(function, Tool):
+        return function
+    import docstring_parser
+
+    described = function
+    while isinstance(described, functools.partial):
+        described = described.func
+    options = {**getattr(described, _OPTIONS, {}), **getattr(function, _OPTIONS, {}), **options}
+    name = options.pop("name", None) or getattr(described, "__name__", type(described).__name__)
+    if not _NAME.fullmatch(name):
+        raise SettingsError(
+            f"{name!r} cannot be a tool's name: use up to 64 ASCII letters, digits, '_' or '-'. "
+            "Rename the function, or use @tool(name=...)."
+        )
+    docstring = docstring_parser.parse(inspect.getdoc(described) or "")
+    options.setdefault("description", (docstring.description or "").strip())
+    if not options["description"]:
+        raise SettingsError(f"The tool {name!r} needs a docstring: it tells the model what the tool does.")
+    try:
+        model, contexts = _read_signature(function, described, {p.arg_name: p.description for p in docstring.params})
+        parameters = model.model_json_schema()
+    except (PydanticUserError, NameError, TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0].split(". ")[0].rstrip(".")
+        raise SettingsError(f"The tool {name!r} has a parameter that a model cannot fill in: {cause}.") from None
+    for schema in (parameters, *parameters["properties"].values()):
+        schema.pop("title", None)
+    bind = functools.partial(_bind, name, model, contexts)
+    return Tool(name=name, parameters=parameters, function=function, bind=bind, **options)
+
+
+def _read_signature(
+    function: Callable[..., Any], described: Callable[..., Any], descriptions: Mapping[str, str | None]
+) -> tuple[type[BaseModel], list[str]]:
+    """A model of what the caller supplies, and the parameters that take the ToolContext."""
+    namespace = getattr(inspect.unwrap(described), "__globals__", vars(inspect.getmodule(described) or typing))
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
+    fields: dict[str, Any] = {}
+    contexts = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name in fixed or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            raise TypeError(f"{name} is positional-only")
+        hint = Any if parameter.annotation is parameter.empty else _resolve(parameter.annotation, namespace)
+        if ToolContext in (hint, *typing.get_args(hint)):
+            contexts.append(name)
+            continue
+        about: dict[str, Any] = {"description": descriptions[name]} if descriptions.get(name) else {}
+        # Aliased, so that a parameter may be called `schema`, `json` or `_id`.
+        hint = Annotated[hint, Field(alias=name, **about)]
+        fields[f"p{len(fields)}"] = (hint, ... if parameter.default is parameter.empty else parameter.default)
+    config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    return create_model("Arguments", __config__=config, **fields), contexts
+
+
+def _resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
+    """One annotation at a time, since the return type may be a name that exists only for type checkers."""
+    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
+    return typing.get_type_hints(holder, {"ToolContext": ToolContext}, namespace, include_extras=True)["value"]
+
+
+def _bind(
+    name: str, model: type[BaseModel], contexts: list[str], arguments: Mapping[str, Any], context: ToolContext
+) -> dict[str, Any]:
+    names = {key: str(about.alias) for key, about in model.model_fields.items()}
+    # Models send null for an option that they mean to leave out.
+    optional = {about.alias for about in model.model_fields.values() if not about.is_required()}
+    try:
+        try:
+            values = model.model_validate(arguments)
+        except ValidationError:
+            values = model.model_validate({k: v for k, v in arguments.items() if v is not None or k not in optional})
+    except ValidationError as error:
+        takes = ", ".join(names.values()) or "no arguments"
+        raise ToolError(f"Wrong arguments for {name}: {describe_errors(error)}. It takes: {takes}.") from None
+    return {names[key]: value for key, value in values} | dict.fromkeys(contexts, context)
