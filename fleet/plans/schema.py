@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field, JsonValue, StringConstraints
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, JsonValue, StringConstraints
 
 from fleet.frozen import Frozen
 
@@ -21,9 +21,13 @@ def _one_or_many(value: object) -> object:
     return (value,) if isinstance(value, str | int | float) else value
 
 
+def _once_each(ids: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(ids))
+
+
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 TaskId = Annotated[Text, StringConstraints(max_length=128), BeforeValidator(_number_as_text)]
-TaskIds = Annotated[tuple[TaskId, ...], BeforeValidator(_one_or_many)]
+TaskIds = Annotated[tuple[TaskId, ...], BeforeValidator(_one_or_many), AfterValidator(_once_each)]
 
 
 class Task(Frozen):
@@ -42,6 +46,8 @@ class Task(Frozen):
     fan_out: bool = False
     # The tasks whose interim findings this one sees.
     subscribes_to: TaskIds = ()
+    # A dependency whose fenced Python this task runs as it stands, with no model to change it.
+    run_code_from: TaskId | None = None
 
 
 class Plan(Frozen):

@@ -1,0 +1,39 @@
+"""The prompts: one Jinja template a file, in this folder."""
+
+import json
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+def render(name: str, /, **values: Any) -> str:
+    """`NAME.md` filled with `values`. Two filters mark what is not an instruction: `json`, and `data("tag")`."""
+    return _environment().get_template(f"{name}.md").render(values).strip()
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("fleet.agents", "prompts"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(json=_json, data=_data)
+    return environment
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _data(text: str, tag: str, **attributes: object) -> str:
+    """`text` between tags that it cannot close."""
+    opening = "".join(f" {name}={_json(value)}" for name, value in attributes.items())
+    body = text.replace(f"</{tag}", f"<\\/{tag}")
+    return f"<{tag}{opening}>\n{body}\n</{tag}>"

@@ -1,0 +1,82 @@
+"""A plan's dependency graph, drawn for a terminal or as Mermaid."""
+
+import graphlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+_COLOURS = {
+    "succeeded": "#d3f2d9",
+    "failed": "#f8d3d3",
+    "skipped": "#e6e6e6",
+    "cancelled": "#e6e6e6",
+    "running": "#d3e5fa",
+    "retrying": "#fbeec1",
+    "waiting_approval": "#fbeec1",
+}
+_LABEL_CHARS = 60
+
+
+class Node(Protocol):
+    @property
+    def task_id(self) -> str: ...
+    @property
+    def role(self) -> str: ...
+    @property
+    def goal(self) -> str: ...
+    @property
+    def depends_on(self) -> Sequence[str]: ...
+
+
+N = TypeVar("N", bound=Node)
+
+
+def stages(tasks: Iterable[N]) -> list[list[N]]:
+    """The tasks, grouped by the longest chain that leads to them. Dependencies outside `tasks` count as done."""
+    by_id = {task.task_id: task for task in tasks}
+    position = {task_id: index for index, task_id in enumerate(by_id)}
+    inside = {task_id: [other for other in task.depends_on if other in by_id] for task_id, task in by_id.items()}
+    sorter = graphlib.TopologicalSorter(inside)
+    sorter.prepare()
+    found = []
+    while ready := sorter.get_ready():
+        found.append([by_id[task_id] for task_id in sorted(ready, key=position.__getitem__)])
+        sorter.done(*ready)
+    return found
+
+
+def as_text(tasks: Iterable[Node]) -> str:
+    lines = []
+    for number, stage in enumerate(stages(tasks), 1):
+        lines.append(f"Stage {number}")
+        for task in stage:
+            after = f" <- {', '.join(task.depends_on)}" if task.depends_on else ""
+            lines += [f"  {_one_line(f'{task.task_id} ({task.role}){after}')}", f"      {_one_line(task.goal)}"]
+    return "\n".join(lines)
+
+
+def as_mermaid(tasks: Iterable[Node], statuses: Mapping[str, str] | None = None) -> str:
+    by_id = {task.task_id: task for task in tasks}
+    # Ids are the user's text, so they appear only inside labels.
+    nodes = {task_id: f"t{index}" for index, task_id in enumerate(by_id)}
+    status = {task_id: str(state) for task_id, state in (statuses or {}).items() if task_id in by_id}
+    lines = ["flowchart TD"]
+    for task_id, task in by_id.items():
+        goal = task.goal if len(task.goal) <= _LABEL_CHARS else task.goal[: _LABEL_CHARS - 1] + "…"
+        parts = [f"{task_id} ({task.role})", goal, status.get(task_id)]
+        label = "<br>".join(_mermaid_text(part) for part in parts if part)
+        style = f":::{status[task_id]}" if status.get(task_id) in _COLOURS else ""
+        lines.append(f'  {nodes[task_id]}["{label}"]{style}')
+    for task_id, task in by_id.items():
+        lines += [f"  {nodes[other]} --> {nodes[task_id]}" for other in task.depends_on if other in nodes]
+    used = set(status.values())
+    lines += [f"  classDef {state} fill:{colour},color:#111" for state, colour in _COLOURS.items() if state in used]
+    return "\n".join(lines)
+
+
+def _one_line(text: str) -> str:
+    return "".join(char if char.isprintable() else "\ufffd" for char in " ".join(text.split()))
+
+
+def _mermaid_text(text: str) -> str:
+    return re.sub(r"""["#&<>`%\\$;\[\]{}|]""", lambda found: f"#{ord(found[0])};", _one_line(text))

@@ -1,0 +1,62 @@
+"""JSON Schemas for outputs. Nothing is ever fetched: a `$ref` must point into its own schema."""
+
+from itertools import islice
+from typing import Any
+
+from fleet.errors import InputError
+
+_ERRORS_SHOWN = 10
+_MESSAGE_CHARS = 300
+
+
+def check_schema(schema: object) -> None:
+    from jsonschema import SchemaError
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
+        raise InputError('A JSON Schema is an object, such as {"type": "object", "required": ["total"]}.')
+    try:
+        _validator(schema).check_schema(schema)
+        root = Resource.from_contents(schema, default_specification=DRAFT202012)
+        _follow_references(root, Registry().resolver_with_root(root))
+    except SchemaError as error:
+        raise InputError(f"Not a valid JSON Schema, at {error.json_path}: {_short(error.message)}.") from None
+    except Unresolvable as error:
+        raise InputError(f"The $ref {error.ref!r} is not in the schema. Put what it names under $defs.") from None
+    except RecursionError:
+        raise InputError("The JSON Schema is nested too deeply.") from None
+
+
+def schema_errors(schema: dict[str, Any], value: object) -> list[str]:
+    """The first few ways in which `value` does not fit, each as `place: cause`."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    errors = _validator(schema)(schema, registry=Registry()).iter_errors(value)
+    try:
+        return [f"{error.json_path}: {_short(error.message)}" for error in islice(errors, _ERRORS_SHOWN)]
+    except Unresolvable as error:
+        return [f"$: the $ref {error.ref!r} is not in the schema"]
+    except RecursionError:
+        return ["$: the value is nested too deeply, or the schema refers to itself without end"]
+
+
+def _validator(schema: dict[str, Any]) -> Any:
+    from jsonschema.validators import Draft202012Validator, validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def _follow_references(resource: Any, resolver: Any) -> None:
+    if isinstance(resource.contents, dict) and isinstance(reference := resource.contents.get("$ref"), str):
+        resolver.lookup(reference)
+    for part in resource.subresources():
+        _follow_references(part, resolver.in_subresource(part))
+
+
+def _short(message: str) -> str:
+    """A message starts with the value and ends with the rule, so the middle goes."""
+    half = _MESSAGE_CHARS // 2
+    return message if len(message) <= _MESSAGE_CHARS else f"{message[:half]} ... {message[-half:]}"
