@@ -1,0 +1,99 @@
+"""How a command gets its Fleet, on the shared Redis or the private one."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import click
+
+from fleet.errors import RunNotFound, SettingsError
+from fleet.names import load_object
+
+if TYPE_CHECKING:
+    from fleet.client import Fleet
+    from fleet.run import Run
+
+
+@dataclass
+class Source:
+    make_fleet: "Callable[[], Fleet] | None" = None
+    app: str | None = None
+
+
+def _remember_app(context: click.Context, _: click.Parameter, app: str | None) -> None:
+    if app:
+        context.ensure_object(Source).app = app
+
+
+app_option = click.option(
+    "--app",
+    metavar="MODULE:NAME",
+    expose_value=False,
+    callback=_remember_app,
+    help="Use this Fleet, with its own tools and settings.  [env: FLEET_APP]",
+)
+
+
+def load_fleet() -> "Fleet":
+    """The host's Fleet, else the one that `app` names, else the settings' own. Nothing is started or connected."""
+    from fleet.client import Fleet
+    from fleet.settings import load_settings
+
+    source = click.get_current_context().ensure_object(Source)
+    if source.make_fleet and not source.app:
+        return source.make_fleet()
+    # Last, as a fallback for the functions that the settings name: a stray json.py must not replace the real one.
+    sys.path.append(os.getcwd())
+    if not source.app:
+        settings = load_settings()
+        if not settings.app:
+            return Fleet(settings=settings)
+        source.app = settings.app
+    sys.path.insert(0, os.getcwd())
+    fleet = load_object(source.app if ":" in source.app else f"{source.app}:fleet")
+    if not isinstance(fleet, Fleet):
+        raise SettingsError(f"{source.app!r} is a {type(fleet).__name__}. Name a Fleet, as 'package.module:name'.")
+    return fleet
+
+
+def is_private(fleet: "Fleet") -> bool:
+    return not fleet.settings.redis_url
+
+
+def has_no_data(fleet: "Fleet") -> bool:
+    """Whether there is nothing to read, so that a command need not start or create anything."""
+    if not is_private(fleet):
+        return False
+    from fleet.local.server import has_data
+
+    return not has_data(fleet.settings.home)
+
+
+@contextmanager
+def connected(fleet: "Fleet", *, worker: bool = False) -> Iterator["Fleet"]:
+    """The fleet on its shared Redis, or else on the private one, there with a worker of its own if asked."""
+    from fleet.store.connection import explained
+
+    with ExitStack() as stack:
+        if is_private(fleet):
+            from fleet.local import private_fleet
+
+            fleet = stack.enter_context(private_fleet(fleet, worker=worker))
+        else:
+            stack.enter_context(closing(fleet))
+        with explained(fleet.settings.redis_url or ""):
+            yield fleet
+
+
+@contextmanager
+def opened_run(fleet: "Fleet", run_id: str, *, worker: bool = False) -> Iterator["Run"]:
+    if has_no_data(fleet):
+        raise RunNotFound(
+            f"No run {run_id!r}: {fleet.settings.home} holds no runs. "
+            "Go to the folder where it was started, or set FLEET_HOME or FLEET_REDIS_URL."
+        )
+    with connected(fleet, worker=worker) as opened:
+        yield opened.get(run_id)
