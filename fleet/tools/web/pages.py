@@ -1,0 +1,64 @@
+"""A URL's main text."""
+
+import re
+from contextlib import suppress
+from functools import partial
+
+import trafilatura
+from trafilatura.utils import decode_file
+
+from fleet.settings.services import Web
+from fleet.tools.definition import ToolError, ToolResult
+from fleet.tools.documents import Unread, parse_document
+from fleet.tools.web.addresses import is_permitted
+from fleet.tools.web.download import Download, download
+
+MAX_URL_CHARS = 8000
+_DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+_TEXT = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|javascript|toml)|application/octet-stream|")
+
+
+def fetch(url: str, web: Web) -> ToolResult:
+    if len(url) > MAX_URL_CHARS:
+        raise ToolError(f"A URL has at most {MAX_URL_CHARS:,} characters.")
+    try:
+        page = download(url.strip(), web, guard=partial(is_permitted, allow=web.allow))
+    except ToolError as error:
+        raise ToolError(f"Cannot fetch {url}: {error}.") from None
+    if not 200 <= page.status < 300:
+        raise ToolError(f"Cannot fetch {url}: the server answered HTTP {page.status}.")
+    return ToolResult(text=f"Source: {page.url}\n\n{_text(page)}", sources=(page.url,))
+
+
+def _text(page: Download) -> str:
+    if page.body.startswith(b"%PDF-") or page.media_type == "application/pdf":
+        pages = parse_document(page.body, suffix=".pdf", name=page.url).pages
+        return "\n\n".join(f"[page {number}]\n{text}" for number, text in enumerate(pages, 1))
+    if page.media_type == _DOCX or (page.url.lower().endswith(".docx") and page.body.startswith(b"PK")):
+        return parse_document(page.body, suffix=".docx", name=page.url).pages[0]
+    if not _TEXT.fullmatch(page.media_type) or "\0" in (text := _decode(page)):
+        raise Unread(page.url, f"it is a binary file ({page.media_type or 'no type given'})")
+    if "html" in page.media_type or (not page.media_type and text.lstrip().startswith("<")):
+        text = _main_text(text, page.url)
+    if not text.strip():
+        raise Unread(page.url, "it has no text, or shows it only with JavaScript")
+    return text
+
+
+def _decode(page: Download) -> str:
+    with suppress(LookupError, UnicodeError):  # Servers name charsets that do not exist, or the wrong one.
+        if page.charset:
+            return page.body.decode(page.charset)
+    return decode_file(page.body)
+
+
+def _main_text(markup: str, url: str) -> str:
+    # The extractor refuses markup that does not announce itself as HTML at once.
+    tree = trafilatura.load_html(markup if "<html" in markup[:50].lower() else f"<html>{markup}")
+    if tree is None:
+        return ""
+    title = " ".join((tree.findtext(".//title") or "").split())
+    main = trafilatura.extract(tree, url=url, output_format="markdown", include_links=True, favor_recall=True)
+    # A page of links, or of a few words, has no main text to single out.
+    text = main or trafilatura.html2txt(tree)
+    return f"Title: {title}\n\n{text}" if title and text else text
