@@ -1,0 +1,257 @@
+"""The folder in which one task's tools work. The store is the truth about a run's files; the folder follows it."""
+
+import functools
+import os
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from fleet.errors import FleetError, InputError
+from fleet.files.disk import digest_on_disk, place, staged
+from fleet.files.entry import Entry, digest_of
+from fleet.files.guard import INPUTS, Guard, Refused, check_name, is_private
+from fleet.files.store import FileStore
+from fleet.settings import Settings
+from fleet.store.connection import OUTAGES
+from fleet.threads.native import in_event_loop
+
+_T = TypeVar("_T")
+
+OUTAGE_SECONDS = 25
+REMEMBERED_VERSIONS = 50
+
+
+class WorkspaceUnavailable(FleetError):
+    """This worker cannot see the run's folder."""
+
+
+@functools.lru_cache(maxsize=64)
+def _applied(root: Path, run_id: str, run_uid: str) -> dict[str, bytes]:
+    """The entries that this process has already brought to a folder."""
+    return {}
+
+
+class Workspace:
+    def __init__(
+        self,
+        settings: Settings,
+        store: FileStore,
+        *,
+        run_id: str,
+        run_uid: str,
+        folder: str | None,
+        task_id: str | None = None,
+        may_replace: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self.store = store
+        self._settings = settings
+        self._run_id = run_id
+        self._run_uid = run_uid
+        self._folder = folder
+        self._task_id = task_id
+        self._may_replace = may_replace
+        self._synced = False
+
+    def require(self) -> None:
+        if self._folder is None:
+            return
+        if not os.path.isdir(self._folder) or not os.access(self._folder, os.R_OK | os.X_OK):
+            raise WorkspaceUnavailable(
+                f"The worker on {socket.gethostname()} cannot see the workspace {self._folder}. "
+                "Mount it there at the same path, or send the files with submit(files=...)."
+            )
+        real = Path(os.path.realpath(self._folder))
+        if real == self._settings.home or ".git" in real.parts or is_private(real.name):
+            raise WorkspaceUnavailable(f"{self._folder} is private, so it cannot be a workspace. Choose another.")
+
+    @functools.cached_property
+    def guard(self) -> Guard:
+        self.require()
+        if self._folder is not None:
+            return Guard.around(Path(self._folder), self._settings.home, self._settings.source)
+        own = self._local() / "files"
+        with suppress(FileExistsError):
+            own.mkdir()
+            _applied(own.resolve(), self._run_id, self._run_uid).clear()
+        return Guard.around(own)
+
+    @property
+    def root(self) -> Path:
+        if not self._synced:
+            self.sync()
+        return self.guard.root
+
+    def resolve(self, path: str | Path) -> Path:
+        """The real path of something to read. Raises Refused, an OSError."""
+        if Path(path).is_relative_to(INPUTS) and not Path(path).is_relative_to(self.guard.root):
+            return Guard.around(self.inputs).resolve(Path(path).relative_to(INPUTS))
+        real = self.guard.resolve(path)
+        if real.is_file():
+            name = self.guard.name(real)
+            self._follow(name, self._ask(self.store.stored_one, self._run_id, name))
+        else:
+            self.sync()
+        if not real.exists():
+            raise Refused(f"There is no {path} in the workspace. list_files shows what there is.")
+        return real
+
+    def name(self, path: Path) -> str:
+        """What the model calls a path that `resolve` or `walk` gave."""
+        inside = path.is_relative_to(self.guard.root) and not path.is_relative_to(self.inputs)
+        return self.guard.name(path) if inside else (INPUTS / path.relative_to(self.inputs)).as_posix()
+
+    def walk(self, path: str | Path = ".") -> Iterator[Path]:
+        start = self.resolve(path)
+        return (Guard(self.inputs) if start.is_relative_to(self.inputs) else self.guard).walk(start)
+
+    def listing(self, max_chars: int = 2000) -> str:
+        """Names and sizes, the shallowest first. Empty when there are no files."""
+        if self._folder is None:
+            entries = ((name, Entry.load(raw)) for name, raw in self._ask(self.store.stored, self._run_id).items())
+            sizes = [(name, entry.size) for name, entry in entries if entry.digest]
+            files = iter(sorted(sizes, key=lambda file: (file[0].count("/"), file[0])))
+        else:
+            files = ((self.name(path), size_of(path)) for path in self.walk())
+        more = "(and more files)"
+        lines: list[str] = []
+        room = max_chars - len(more)
+        for name, size in files:
+            line = describe_file(name, size)
+            if (room := room - len(line) - 1) < 0:
+                return "\n".join([*lines, more])
+            lines.append(line)
+        return "\n".join(lines)
+
+    @functools.cached_property
+    def inputs(self) -> Path:
+        """The folder of what `provide` was given. It may not exist."""
+        task = digest_of((self._task_id or "").encode(errors="replace"))
+        return self.store.local_folder(self._run_id, self._run_uid).resolve() / "inputs" / task
+
+    def provide(self, name: str, data: bytes) -> str:
+        """An input for this task on this worker, which is none of the run's files. Gives its path in `run_python`."""
+        check_name(name)
+        self._local()
+        with staged(self.inputs / name, data) as partial:
+            place(partial, self.inputs / name, replace=True)
+        return f"{INPUTS}/{name}"
+
+    def write(self, path: str | Path, data: bytes) -> str:
+        """Make or replace one of the run's files, and give its name. Raises Refused."""
+        real, name = self._target(path)
+        self.store.check_size(name, len(data))
+        with staged(real, data) as partial:
+            present = self._claim(real, name, data)
+            place(partial, real, replace=present)
+        return name
+
+    def remove(self, path: str | Path) -> None:
+        real, name = self._target(path)
+        self._claim(real, name, None)
+        real.unlink(missing_ok=True)
+
+    def sync(self) -> None:
+        """Bring the folder up to date with what was written on other workers."""
+        applied = _applied(self.guard.root, self._run_id, self._run_uid)
+        for name, stored in self._ask(self.store.stored, self._run_id).items():
+            if applied.get(name) != stored:
+                self._follow(name, stored)
+                applied[name] = stored
+        self._synced = True
+
+    def _target(self, path: str | Path) -> tuple[Path, str]:
+        real = self.guard.resolve(path)
+        if real.is_dir() or str(path).endswith("/"):
+            raise Refused(f"{path} is a folder. Name a file in it.")
+        if self.guard.join(path).is_symlink():
+            raise Refused(f"{path} is a link that this run did not make, so it cannot be changed. Use another name.")
+        check_name(name := self.guard.name(real))
+        return real, name
+
+    def _claim(self, real: Path, name: str, data: bytes | None) -> bool:
+        """Record the new content (None: deleted) as this task's. Says whether the folder holds an older version."""
+        task = self._task_id
+        if task is None:
+            raise Refused("Only a task can write files.")
+        foreign = Refused(f"{name} was not made by this run, so it cannot be changed or deleted. Use another name.")
+        while True:
+            # The disk is read first: whatever a task had put there by then is in the entry that is read next.
+            present = real.exists()
+            if present and not self._ask(self.store.stored_one, self._run_id, name):
+                raise foreign
+            on_disk = digest_on_disk(real) if present else None
+            stored = self._ask(self.store.stored_one, self._run_id, name)
+            old = Entry.load(stored)
+            if old.digest and not old.owners:
+                raise foreign
+            if on_disk and not self._is_a_copy(on_disk, old):
+                raise Refused(f"{name} was edited outside this run, so it cannot be changed. Use another name.")
+            if task in old.owners:
+                owners = old.owners[: old.owners.index(task) + 1]
+            elif not old.digest:
+                owners = [task]
+            elif in_event_loop(functools.partial(self._may_replace, old.owners[-1])):
+                owners = [*old.owners, task]
+            else:
+                raise Refused(
+                    f"{name} was written by task {old.owners[-1]!r}, which this task does not depend on, "
+                    "so it cannot be changed or deleted. Use another name."
+                )
+            past = list(filter(None, dict.fromkeys([*old.past, old.digest, on_disk])))[-REMEMBERED_VERSIONS:]
+            new = Entry("" if data is None else digest_of(data), len(data or b""), owners, past)
+            if self._ask(self.store.put, self._run_id, name, data or b"", new, stored):
+                return present
+
+    def _is_a_copy(self, on_disk: str, entry: Entry) -> bool:
+        return self._folder is None or on_disk == entry.digest or on_disk in entry.past
+
+    def _follow(self, name: str, stored: bytes | None) -> None:
+        while stored:
+            entry = Entry.load(stored)
+            path = self.guard.root / name
+            # Where a person's own file, folder or link has the name, it stays.
+            with suppress(Refused, NotADirectoryError, FileExistsError):
+                if self.guard.resolve(name) != path:
+                    return
+                on_disk = digest_on_disk(path)
+                if (on_disk or "") == entry.digest or (on_disk and not self._is_a_copy(on_disk, entry)):
+                    return
+                if not entry.digest:
+                    path.unlink(missing_ok=True)
+                else:
+                    with suppress(InputError), staged(path, self._ask(self.store.read, self._run_id, name)) as partial:
+                        place(partial, path, replace=on_disk is not None)
+            # A task that shares this folder may have written a later version meanwhile.
+            latest = self._ask(self.store.stored_one, self._run_id, name)
+            stored = None if latest == stored else latest
+
+    def _local(self) -> Path:
+        folder = self.store.local_folder(self._run_id, self._run_uid)
+        if not folder.is_dir():
+            self.store.make_local_folder(self._run_id, self._run_uid)
+        return folder
+
+    def _ask(self, method: Callable[..., _T], *args: object) -> _T:
+        """Wait out a restart of Redis, rather than have the model pay a turn for it."""
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return in_event_loop(lambda: method(*args))
+            except OUTAGES:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.25)
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:  # Removed since it was listed.
+        return 0
+
+
+def describe_file(name: str, size: int) -> str:
+    return f"{name if name.isprintable() else repr(name)} ({size:,} bytes)"

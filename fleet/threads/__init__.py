@@ -1,0 +1,1 @@
+"""Real threads for code that may block, whether or not gevent has patched the process."""
