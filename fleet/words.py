@@ -1,4 +1,4 @@
-"""The words that a text is searched by. Chinese and Japanese have no spaces, so they are taken as pairs of characters."""
+"""The words that a text is searched by. Chinese and Japanese have no spaces, so they go by pairs of characters."""
 
 import re
 import unicodedata

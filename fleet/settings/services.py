@@ -30,7 +30,7 @@ class Allowed(NamedTuple):
         except ValueError:
             if not _HOST.fullmatch(place):
                 raise ValueError(
-                    "write each entry as 'wiki.corp', '*.corp', '10.0.0.0/8' or 'localhost:8000', with no scheme or path"
+                    "write each entry as 'wiki.corp', '*.corp', '10.0.0.0/8' or 'localhost:8000', not as a URL"
                 ) from None
         return cls(place.encode("idna").decode().lower().rstrip("."), port)
 

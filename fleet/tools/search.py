@@ -41,7 +41,7 @@ class _Query:
         if words.is_unspaced(word):
             return re.compile(r"\n?".join(word))  # A PDF breaks its lines in the middle of words.
         # "companies" stems to "compani" and "company" must match, so the stem's last letter is not insisted on.
-        root = os.path.commonprefix([word, re.sub("(?<=...)i$", "", words.stem(word))])
+        root = os.path.commonprefix([word, re.sub("(?<=...)i$", "", words.stem(word))])  # noqa: RUF071
         ending = "" if len(root) > 3 and root.isalpha() else r"(?:\w?(?:ed|ing)|e?s)?(?![a-z0-9])"
         return re.compile(rf"{re.escape(root)}(?<![a-z0-9].{{{len(root)}}}){ending}")
 

@@ -1,6 +1,7 @@
 """`fetch_url` and `web_search`. What they need is imported when they are called."""
 
 import os
+import warnings
 from functools import lru_cache
 from importlib.util import find_spec
 
@@ -46,6 +47,8 @@ def _tools(web: Web) -> tuple[Tool, Tool]:
         Args:
             url: A full http or https URL.
         """
+        # trafilatura tries an import that warns. Its own downloader is never used here.
+        warnings.filterwarnings("ignore", "SOCKS support in urllib3")
         from fleet.tools.web.pages import fetch
 
         return fetch(url, web)

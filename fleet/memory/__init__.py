@@ -1,0 +1,1 @@
+"""Memory: one task's notes, and what is shared between runs."""
