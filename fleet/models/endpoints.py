@@ -1,0 +1,133 @@
+"""Which endpoint and model a role uses, and with which key."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from urllib.parse import quote, unquote, urlsplit
+
+from pydantic import ValidationError
+
+from fleet.errors import SettingsError
+from fleet.frozen import describe_errors
+from fleet.models.prices import find_tariff
+from fleet.names import unknown_name
+from fleet.settings import Role, Settings
+from fleet.settings.models import Endpoint
+
+DEFAULT = "default"
+OPENAI_URL = "https://api.openai.com/v1"
+
+# What people give a local server for a key is no secret, and removing it would damage ordinary text.
+_SHORTEST_KEY = 6
+_PLACEHOLDERS = {"ollama", "unused", "anything", "not-needed", "lm-studio", "placeholder", "scripted"}
+
+
+@dataclass(frozen=True)
+class Provider:
+    """An endpoint that is ready to be called."""
+
+    name: str
+    options: Endpoint = field(repr=False)
+    key: str | None = field(repr=False)
+    # The variable that the key came from.
+    key_source: str | None
+
+    @property
+    def address(self) -> str:
+        """The URL without the parts that may hold a secret."""
+        parts = urlsplit(self.options.base_url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@dataclass(frozen=True)
+class Target:
+    provider: Provider
+    model: str
+
+    def __str__(self) -> str:
+        return f"model {self.model!r} at {self.provider.address}"
+
+
+def endpoint_options(settings: Settings) -> dict[str, Endpoint]:
+    """Every endpoint by name. A table named `default` takes the place of the `OPENAI_*` variables."""
+    table = settings.endpoints.get(DEFAULT)
+    stated = table.model_dump(exclude_unset=True) if table else {"base_url": settings.base_url or OPENAI_URL}
+    quotas = settings.limits.model_dump(include={"requests_per_second", "tokens_per_minute"})
+    try:
+        default = Endpoint.model_validate(quotas | stated | {"model": settings.model or stated.get("model")})
+    except ValidationError as error:
+        raise SettingsError(f"Wrong settings: {describe_errors(error)}. Check OPENAI_BASE_URL.") from None
+    return {**settings.endpoints, DEFAULT: default}
+
+
+def find_provider(settings: Settings, name: str | None) -> Provider:
+    name = name or DEFAULT
+    known = endpoint_options(settings)
+    if name not in known:
+        raise SettingsError(f"Wrong settings: {unknown_name('endpoint', name, known)}.")
+    if name in settings.endpoints:
+        source = known[name].api_key_env
+        key = os.environ.get(source, "").strip() if source else None
+        remedy = f"Set it to the key of endpoint {name!r}, or remove that endpoint's api_key_env if it needs none."
+    else:
+        source = "OPENAI_API_KEY"
+        key = settings.api_key.get_secret_value().strip() if settings.api_key else ""
+        remedy = "Set it to your endpoint's key. For a local server that needs none, set it to any value."
+    if key == "":
+        raise SettingsError(f"{source} is not set. {remedy}")
+    if key and not (key.isascii() and key.isprintable()):
+        raise SettingsError(f"{source} holds a character that no key has, such as a curly quote. Copy the key again.")
+    return Provider(name, known[name], key, source)
+
+
+def find_targets(settings: Settings, role: Role) -> list[Target]:
+    """The role's model, then its fallbacks."""
+    return [_find_target(settings, role, entry) for entry in (role.model or "", *role.fallback)]
+
+
+def _find_target(settings: Settings, role: Role, entry: str) -> Target:
+    # Model names hold colons too (`qwen3:8b`), so only an endpoint's name counts as a prefix.
+    prefix, colon, rest = entry.partition(":")
+    prefixed = colon and (prefix == DEFAULT or prefix in settings.endpoints)
+    provider = find_provider(settings, prefix if prefixed else role.endpoint)
+    if model := (rest if prefixed else entry) or provider.options.model:
+        return Target(provider, model)
+    first = "FLEET_MODEL" if provider.name == DEFAULT else f"`model` under [endpoints.{provider.name}]"
+    raise SettingsError(f"Role {role.name!r} has no model. Set {first}, or `model` under [roles.{role.name}].")
+
+
+def check_models(settings: Settings, roles: Iterable[Role], *, need_prices: bool) -> None:
+    """Raise `SettingsError` unless each role that calls a model has an endpoint, a key, a model and maybe a price."""
+    for role in roles:
+        if role.function is None:
+            for target in find_targets(settings, role):
+                if need_prices:
+                    require_price(settings, target)
+
+
+def require_price(settings: Settings, target: Target) -> None:
+    if find_tariff(settings, target.provider.name, target.provider.address, target.model) is None:
+        raise SettingsError(
+            f"A limit in dollars needs the price of {target.model!r}, which is unknown. Give `input` and `output`, in "
+            f"dollars for a million tokens, under [prices.{json.dumps(target.model)}], or limit run_tokens instead."
+        )
+
+
+class Redactor:
+    """Removes every configured key from a text."""
+
+    def __init__(self, settings: Settings) -> None:
+        keys = [os.environ.get(table.api_key_env or "", "") for table in settings.endpoints.values()]
+        keys.append(settings.api_key.get_secret_value() if settings.api_key else "")
+        urls = [settings.base_url or "", *(table.base_url for table in settings.endpoints.values())]
+        keys += [unquote(urlsplit(url).password or "") for url in urls]
+        secrets = {key for key in map(str.strip, keys) if len(key) >= _SHORTEST_KEY and key not in _PLACEHOLDERS}
+        spellings = {form for key in secrets for form in (key, quote(key, safe=""), key.replace("/", "\\/"))}
+        self._spellings = sorted(spellings, key=len, reverse=True)
+        self.longest = max(map(len, spellings), default=0)
+
+    def __call__(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, "[key removed]")
+        return text
