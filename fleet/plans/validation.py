@@ -3,7 +3,7 @@
 import graphlib
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
 from fleet.errors import InputError, PlanError
@@ -19,18 +19,21 @@ _FAULTS_SHOWN = 5
 _CYCLE_SHOWN = 20
 
 
-def validate_plan(plan: Plan, roles: RoleTools, *, max_tasks: int) -> None:
-    """Raises `PlanError` with the first few faults. A role's tools may be None, and `max_tasks` zero, for no check."""
-    if faults := list(islice(_faults(plan, roles, max_tasks), _FAULTS_SHOWN)):
+def validate_plan(plan: Plan, roles: RoleTools, *, max_tasks: int, beside: Sequence[Task] = ()) -> None:
+    """Raises `PlanError` with the first few faults. A role's tools may be None, and `max_tasks` zero, for no check.
+
+    `beside` are tasks that the run already has. The plan may depend on them, and may then be empty.
+    """
+    if faults := list(islice(_faults(plan, roles, max_tasks, beside), _FAULTS_SHOWN)):
         raise PlanError(f"The plan cannot run: {'; '.join(faults)}.")
 
 
-def _faults(plan: Plan, roles: RoleTools, max_tasks: int) -> Iterator[str]:
-    if not plan.tasks:
+def _faults(plan: Plan, roles: RoleTools, max_tasks: int, beside: Sequence[Task]) -> Iterator[str]:
+    if not plan.tasks and not beside:
         yield "it has no tasks"
     if max_tasks and len(plan.tasks) > max_tasks:
         yield f"it has {len(plan.tasks):,} tasks, and the limit is {max_tasks:,}"
-    ids: set[str] = set()
+    ids = {task.task_id for task in beside}
     for task in plan.tasks:
         if task.task_id in ids:
             yield f"duplicate task id {task.task_id!r}: give each task its own"
@@ -42,7 +45,7 @@ def _faults(plan: Plan, roles: RoleTools, max_tasks: int) -> Iterator[str]:
     if plan.report is not None and plan.report not in ids:
         yield f"report names an {unknown_name('task', plan.report, ids)}"
     try:
-        graphlib.TopologicalSorter({task.task_id: task.depends_on for task in plan.tasks}).prepare()
+        graphlib.TopologicalSorter({task.task_id: task.depends_on for task in (*beside, *plan.tasks)}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         shown = " -> ".join(map(repr, cycle[:_CYCLE_SHOWN])) + (" -> ..." if len(cycle) > _CYCLE_SHOWN else "")

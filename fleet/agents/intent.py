@@ -1,0 +1,68 @@
+"""Reading a goal: its intent, entities and goals, or the question that must be answered first."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fleet.agents.asking import ask_json, conversation
+from fleet.agents.briefing import Briefing
+from fleet.agents.prompts import render
+from fleet.agents.step import Step
+from fleet.agents.templates import OPEN, Intent, Template, intent_name
+from fleet.agents.wording import wording_for
+from fleet.models.errors import BadReply
+from fleet.models.exchange import Request
+
+MAX_QUESTIONS = 2
+
+_TEXTS = {"type": "array", "items": {"type": "string"}}
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "intent": {"type": "string"},
+        "entities": _TEXTS,
+        "goals": _TEXTS,
+        "question": {"type": ["string", "null"]},
+    },
+    "required": ["intent", "entities", "goals", "question"],
+    "additionalProperties": False,
+}
+_NO_QUESTION = ("", "null", "none", "n/a", "no", "无")
+
+
+def read_intent(step: Step, briefing: Briefing, templates: Iterable[Template]) -> Intent:
+    may_ask = len(briefing.answers) < MAX_QUESTIONS
+    messages = conversation(
+        render("intent", templates=list(templates)), render("intent_request", briefing=briefing, may_ask=may_ask)
+    )
+    request = Request(role=briefing.planner, purpose="intent", messages=messages, schema=_SCHEMA)
+    try:
+        intent = ask_json(step, f"intent:{len(briefing.answers)}", request, _accept, tries=2)
+    except BadReply:
+        # Once the user has explained, the same question again would not help. The planner reads the answer.
+        return Intent() if briefing.answers else Intent(question=wording_for(briefing.goal).unclear)
+    if intent.question and not may_ask:
+        return Intent(entities=intent.entities, goals=intent.goals)
+    return intent
+
+
+def _accept(data: Any) -> Intent:
+    fields = data if isinstance(data, dict) else {}
+    name, question = fields.get("intent"), " ".join(_texts(fields.get("question") or None))
+    if question.lower() in _NO_QUESTION:
+        question = ""
+    entities, goals = _texts(fields.get("entities")), _texts(fields.get("goals"))
+    name = intent_name(name) if isinstance(name, str) else ""
+    if not (name or question or entities or goals):
+        raise ValueError('Give one object: {"intent": "...", "entities": [...], "goals": [...], "question": null}.')
+    return Intent(intent=name or OPEN, entities=entities, goals=goals, question=question or None)
+
+
+def _texts(value: Any) -> list[str]:
+    """Each text once, from a list or a single value. Models also write an entity as {"name": ...}."""
+    texts: dict[str, str] = {}
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict):
+            item = item.get("name") or next(iter(item.values()), None)
+        if isinstance(item, str | int | float) and (text := " ".join(str(item).split())):
+            texts.setdefault(text.casefold(), text)
+    return list(texts.values())

@@ -1,0 +1,152 @@
+"""From the tasks' outputs to one report."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from fleet.agents.asking import ask_json, ask_text, conversation
+from fleet.agents.figures import untraced_figures
+from fleet.agents.levels import Levels
+from fleet.agents.material import Finished, Part, key_for
+from fleet.agents.prompts import render
+from fleet.agents.report_text import fenced_json, outputs_under_goals, with_appendix
+from fleet.agents.step import Step
+from fleet.agents.streaming import StreamedStep
+from fleet.agents.summaries import Summarizer
+from fleet.agents.wording import wording_for
+from fleet.models.errors import BadReply, ModelError
+from fleet.models.exchange import Request
+from fleet.models.structured import parse_json
+from fleet.plans.json_schema import schema_errors
+from fleet.results import MissingTask
+from fleet.settings import Role
+
+__all__ = ["Finished", "Report", "write_report"]
+
+
+@dataclass(frozen=True)
+class Report:
+    text: str
+    # The typed result, as JSON.
+    value: Any = None
+    untraced: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def write_report(
+    step: Step,
+    *,
+    merger: Role,
+    goal: str,
+    finished: Sequence[Finished],
+    missing: Sequence[MissingTask],
+    report_task: str | None = None,
+    output_schema: dict[str, Any] | None = None,
+    check_output: Callable[[Any], Any] | None = None,
+    earlier_report: str | None = None,
+    unsearched: bool = False,
+) -> Report:
+    """Never raises `ModelError`: where the model fails, the report is the outputs under their goals."""
+    # A supplied plan need not have a goal of its own.
+    words = wording_for(goal or " ".join(task.goal for task in finished[:10]))
+    merge = _Merge(step, merger, goal, finished, missing, output_schema, check_output, earlier_report)
+    own = next((task.output for task in finished if task.task_id == report_task), None)
+    typed = output_schema is not None
+    if not finished and not earlier_report:
+        return Report(with_appendix("", words, missing=missing))
+    try:
+        if report_task is None or typed:
+            report = merge.value_in(own) or merge.write()
+        elif own is None:
+            report = Report(outputs_under_goals(words.no_report_task, finished, earlier_report, words))
+        else:
+            report = Report(own)
+    except ModelError as error:
+        lost = "No result fits the output schema" if typed else "The merge failed"
+        warning = f"{lost}, so the report is the tasks' outputs: {error}"
+        report = Report(outputs_under_goals(words.not_merged, finished, earlier_report, words), warnings=[warning])
+    sources = [source for task in finished for source in task.sources] if report.value is None else []
+    return replace(
+        report, text=with_appendix(report.text, words, missing=missing, sources=sources, unsearched=unsearched)
+    )
+
+
+@dataclass(frozen=True)
+class _Merge:
+    step: Step
+    merger: Role
+    goal: str
+    finished: Sequence[Finished]
+    missing: Sequence[MissingTask]
+    schema: dict[str, Any] | None
+    check_output: Callable[[Any], Any] | None
+    earlier_report: str | None
+
+    def write(self) -> Report:
+        summarizer = Summarizer(self.step, self.merger, self.goal)
+        parts = [Part(self.earlier_report, is_earlier_report=True)] if self.earlier_report else []
+        parts += summarizer.parts(self.finished)
+        report = Levels(self.step, self.merger, self.goal).merge(
+            parts, self._text if self.schema is None else self._value
+        )
+        return replace(report, warnings=summarizer.warnings() + report.warnings)
+
+    def value_in(self, output: str | None) -> Report | None:
+        """The typed result, if the task that writes the report has already given it."""
+        if output is not None:
+            with suppress(BadReply):
+                value = parse_json(output, self._accept)
+                return Report(fenced_json(value), value)
+        return None
+
+    def _text(self, parts: list[Part]) -> Report:
+        step = cast(Step, StreamedStep(self.step))
+        request = self._request("merge", parts)
+        draft = ask_text(step, key_for("merge", request.messages), request)
+        untraced = self._untraced(draft)
+        if not untraced:
+            return Report(draft)
+        complaint = {"role": "user", "content": render("merge_repair", figures=untraced)}
+        messages = [*request.messages, {"role": "assistant", "content": draft}, complaint]
+        try:
+            repaired = ask_text(step, key_for("repair", messages), replace(request, messages=messages))
+        except ModelError as error:
+            return Report(draft, untraced=untraced, warnings=[f"The report's figures could not be repaired: {error}"])
+        return Report(repaired, untraced=self._untraced(repaired))
+
+    def _value(self, parts: list[Part]) -> Report:
+        request = self._request("merge_typed", parts)
+        value = ask_json(self.step, key_for("merge", request.messages), request, self._accept)
+        return Report(fenced_json(value), value, self._untraced(" ;\n".join(_leaves(value))))
+
+    def _request(self, prompt: str, parts: list[Part]) -> Request:
+        system = render(prompt, instructions=self.merger.instructions, schema=self.schema)
+        user = render("merge_request", goal=self.goal, parts=parts, missing=self.missing, revises=self.earlier_report)
+        return Request(role=self.merger, purpose="merge", messages=conversation(system, user), schema=self.schema)
+
+    def _accept(self, value: Any) -> Any:
+        if errors := schema_errors(self.schema or {}, value):
+            raise ValueError(f"The value does not fit the schema: {'; '.join(errors)}")
+        if self.check_output:
+            try:
+                self.check_output(value)
+            except ValueError:
+                raise
+            except Exception as error:  # A user's validator may raise anything at a value that it did not foresee.
+                raise ValueError(f"Checking the value raised {type(error).__name__}: {error}") from error
+        return value
+
+    def _untraced(self, text: str) -> list[str]:
+        sources = [self.goal, self.earlier_report or "", *(task.reason for task in self.missing)]
+        sources += [source for task in self.finished for source in (task.output, *task.sources)]
+        ids = [task.task_id for task in self.finished] + [task.task_id for task in self.missing]
+        return [figure.text for figure in untraced_figures(text, sources, ids)]
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    else:
+        yield str(value)

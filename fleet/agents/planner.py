@@ -1,0 +1,206 @@
+"""From a goal to a plan, and from a failure to a revised one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fleet.agents.asking import ask_json, conversation
+from fleet.agents.briefing import Briefing, Earlier, RoleCard
+from fleet.agents.categories import merge_into_categories, split_evenly
+from fleet.agents.drafts import inherit, only_new, refuse_unreviewed_code, review_code_first
+from fleet.agents.intent import read_intent
+from fleet.agents.prompts import render
+from fleet.agents.step import Step
+from fleet.agents.templates import (
+    BUILT_IN_TEMPLATES,
+    RESEARCH_AND_COMPARE,
+    Intent,
+    Template,
+    intent_name,
+    research_tasks,
+)
+from fleet.agents.wording import wording_for
+from fleet.errors import PlanError
+from fleet.models.errors import BadReply
+from fleet.models.exchange import Request
+from fleet.plans.code import code_sources
+from fleet.plans.reading import parse_plan
+from fleet.plans.schema import Plan, Task
+from fleet.plans.validation import validate_plan
+from fleet.states import TaskStatus
+
+__all__ = ["Briefing", "Earlier", "Question", "RoleCard", "make_plan", "revise_plan"]
+
+TRIES = 3
+# A revision must list every task that is still to run, and a reply holds only so many.
+MAX_REVISED_TASKS = 100
+_NOT_STARTED = (TaskStatus.PENDING, TaskStatus.WAITING_DEPENDENCY)
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+
+
+def make_plan(step: Step, briefing: Briefing) -> Plan | Question:
+    """When following up, the plan holds only the new tasks. Raises `PlanError` or `ModelError`."""
+    # A template knows nothing of earlier work, and would repeat it.
+    offered = () if briefing.earlier else (*BUILT_IN_TEMPLATES, *briefing.templates)
+    templates = {intent_name(template.name): template for template in offered}
+    intent = read_intent(step, briefing, templates.values())
+    if intent.question:
+        return Question(intent.question)
+    plan = None
+    if template := templates.get(intent.intent):
+        plan = (_built_in if template in BUILT_IN_TEMPLATES else _registered)(template, briefing, intent)
+    if plan is None:
+        prompt = render("plan_request", briefing=briefing, intent=intent)
+        kept = briefing.earlier.tasks if briefing.earlier else []
+        plan = _ask_planner(step, f"plan:{len(briefing.answers)}", briefing, prompt, kept, briefing.max_tasks)
+    return plan.model_copy(update={"goal": briefing.goal})
+
+
+def revise_plan(
+    step: Step, briefing: Briefing, *, plan: Plan, statuses: Mapping[str, TaskStatus], failed: str, reason: str
+) -> list[Task]:
+    """The tasks that replace all those that have not started. Raises `PlanError` or `ModelError`."""
+    status = {task.task_id: statuses.get(task.task_id, TaskStatus.PENDING) for task in plan.tasks}
+    status[failed] = TaskStatus.FAILED
+    kept = [task for task in plan.tasks if status[task.task_id] not in _NOT_STARTED]
+    waiting = {task.task_id: task for task in plan.tasks if status[task.task_id] in _NOT_STARTED}
+    if len(waiting) > MAX_REVISED_TASKS:
+        raise PlanError(f"{len(waiting):,} tasks have not started, and a revision can replace {MAX_REVISED_TASKS}.")
+    room = briefing.max_tasks and max(briefing.max_tasks, len(plan.tasks)) - len(kept)
+    if briefing.max_tasks and not room:
+        raise PlanError(f"The run already has {len(kept):,} tasks, so max_tasks leaves no room for a revision.")
+
+    replaced = waiting | {task.task_id: task for task in kept if task.task_id == failed}
+
+    def adapt(drafts: Sequence[Task]) -> list[Task]:
+        drafts = [inherit(draft, replaced.get(draft.task_id)) for draft in drafts]
+        tasks = review_code_first(only_new(drafts, kept, failed=failed), briefing.role_tools)
+        refuse_unreviewed_code(tasks, plan.tasks, briefing.role_tools)
+        return tasks
+
+    needed = {failed, *(other for task in waiting.values() for other in task.depends_on)}
+    shown = sorted(kept, key=lambda task: (task.task_id != failed, task.task_id not in needed))[:MAX_REVISED_TASKS]
+    prompt = render(
+        "plan_revision",
+        briefing=briefing,
+        kept=[{"status": status[task.task_id], **_outline(task)} for task in shown],
+        unshown=len(kept) - len(shown),
+        waiting=[_outline(task) for task in waiting.values()],
+        failed=failed,
+        reason=reason,
+        report=plan.report if plan.report in waiting else None,
+        room=room,
+    )
+    return list(_ask_planner(step, f"revise:{len(plan.tasks)}:{failed}", briefing, prompt, kept, room, adapt).tasks)
+
+
+def _outline(task: Task) -> dict[str, Any]:
+    return {"role": task.role} | task.model_dump(mode="json", exclude_defaults=True, exclude={"context"})
+
+
+def _built_in(template: Template, briefing: Briefing, intent: Intent) -> Plan | None:
+    """None where the template does not suit the goal, the roles as they are set, or the limit."""
+    if template.name == RESEARCH_AND_COMPARE and 0 < briefing.max_tasks < len(intent.entities):
+        plan: object = research_tasks(briefing.goal, intent, split_evenly(intent.entities, briefing.max_tasks))
+    else:
+        plan = template.build(briefing.goal, intent)
+    if not isinstance(plan, Plan):
+        return None
+    tools = briefing.role_tools
+    answers = [{"question": question, "answer": answer} for question, answer in briefing.answers]
+
+    def fitted(task: Task) -> Task:
+        allowed = task.tools and tuple(tool for tool in task.tools if tool in tools.get(task.role, ()))
+        return task.model_copy(update={"tools": allowed, "context": answers or None})
+
+    plan = plan.model_copy(update={"tasks": tuple(map(fitted, plan.tasks))})
+    try:
+        validate_plan(plan, tools, max_tasks=briefing.max_tasks)
+    except PlanError:
+        return None
+    return plan
+
+
+def _registered(template: Template, briefing: Briefing, intent: Intent) -> Plan | None:
+    try:
+        built = template.build(briefing.goal, intent)
+    except Exception as error:
+        raise PlanError(f"The template {template.name!r} raised {type(error).__name__}: {error}") from error
+    if built is None:
+        return None
+    try:
+        plan = parse_plan(built, strict=True)
+        validate_plan(plan, briefing.role_tools, max_tasks=briefing.max_tasks)
+    except PlanError as error:
+        raise PlanError(f"The template {template.name!r} made a bad plan. {error}") from None
+    return plan.model_copy(update={"tasks": _with_expected_outputs(plan.tasks, briefing.goal)})
+
+
+def _ask_planner(
+    step: Step,
+    key: str,
+    briefing: Briefing,
+    prompt: str,
+    kept: Sequence[Task],
+    room: int,
+    adapt: Callable[[Sequence[Task]], list[Task]] | None = None,
+) -> Plan:
+    """New tasks that are valid beside `kept`, and number at most `room` unless that is zero."""
+    tools = briefing.role_tools
+    valid: list[Plan] = []
+
+    def check(draft: Plan) -> None:
+        tasks = adapt(draft.tasks) if adapt else review_code_first(only_new(draft.tasks, kept), tools)
+        # A report that builds on other work is always merged.
+        report = None if kept or briefing.earlier else draft.report
+        plan = Plan(tasks=_with_expected_outputs(tasks, briefing.goal), report=report)
+        validate_plan(plan, tools, max_tasks=0, beside=kept)
+        valid.append(plan)
+        if room and len(tasks) > room:
+            raise PlanError(
+                f"The plan has {len(tasks)} tasks, and the limit (max_tasks) is {room}. Merge similar tasks into "
+                "categories, one task for each, and leave no work out."
+            )
+
+    system = render("plan", roles=[role for role in briefing.roles if role.name in tools], planner=briefing.planner)
+    request = Request(role=briefing.planner, purpose="plan", messages=conversation(system, prompt), schema=_schema())
+    try:
+        ask_json(step, key, request, _accept, tries=TRIES, check=check)
+    except BadReply as error:
+        if not valid:
+            raise PlanError(f"The planner gave no valid plan in {TRIES} tries. {error}") from None
+        return merge_into_categories(valid[-1], room, tools, wording_for(briefing.goal))
+    return valid[-1]
+
+
+def _accept(data: Any) -> Plan:
+    if data == []:
+        raise PlanError('A plan is {"tasks": [...]}.')
+    if isinstance(data, dict) and "tasks" not in data and isinstance(data.get("plan"), dict | list):
+        data = data["plan"]
+    return parse_plan(data, strict=False)
+
+
+def _with_expected_outputs(tasks: Sequence[Task], goal: str) -> tuple[Task, ...]:
+    words, sources = wording_for(goal), code_sources(tasks)
+
+    def filled(task: Task) -> Task:
+        default = words.write_code_output if task.task_id in sources else words.default_output
+        return task if task.expected_output.strip() else task.model_copy(update={"expected_output": default})
+
+    return tuple(map(filled, tasks))
+
+
+def _schema() -> dict[str, Any]:
+    text, flag = {"type": "string"}, {"type": "boolean"}
+    texts = {"type": "array", "items": text}
+    required = {"task_id": text, "role": text, "goal": text, "expected_output": text, "depends_on": texts}
+    optional = {"needs": {"enum": ["any", "all"]}, "tools": texts, "review": flag, "fan_out": flag}
+    optional |= {"subscribes_to": texts, "run_code_from": text}
+    task = {"type": "object", "properties": required | optional, "required": list(required)}
+    properties = {"tasks": {"type": "array", "items": task}, "report": {"type": ["string", "null"]}}
+    return {"type": "object", "properties": properties, "required": ["tasks"]}
