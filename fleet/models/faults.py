@@ -1,0 +1,157 @@
+"""Sorting an endpoint's errors by who must act. Providers agree on neither statuses nor codes, so text counts too."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
+from typing import Any
+
+from fleet.models.answer import Answer, as_object, first_object
+from fleet.models.cleaning import clean_text
+
+MAX_DETAIL_CHARS = 600
+
+
+class Kind(Enum):
+    RATE = auto()
+    DOWN = auto()
+    OVERFLOW = auto()
+    TOO_LARGE = auto()
+    BAD_GENERATION = auto()
+    CREDIT = auto()
+    FILTER = auto()
+    KEY = auto()
+    NOT_FOUND = auto()
+    INVALID = auto()
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Kind
+    status: int
+    # The endpoint's own words and codes, without any key.
+    detail: str
+    # Seconds that it asked us to wait.
+    wait: float | None = None
+
+
+_CREDIT = re.compile(
+    r"arrearage|credit.balance|insufficient.(balance|credit|funds)|spend(ing)?.limit|usage_limit_exceeded"
+    r"|billing.(hard.limit|not.active)|(no|out of|more) credits?\b|payment.required|exceeded_current_quota|余额不足"
+)
+_QUOTA = re.compile(r"insufficient_quota")
+# DashScope gives its token rate the code, and even the words, that OpenAI gives an empty account.
+_ONLY_A_RATE = re.compile(r"allocated quota|throttling|token-limit|per.min|\b[tr]pm\b|rate.limit|aliyun|alibabacloud")
+_TOO_LARGE = re.compile(r"request.(entity.)?too.large|payload too large")
+_OVERFLOW = re.compile(
+    r"context.(length|size|window|limit)|exceed_context|prompt is too long|input token count|reduce the length"
+    r"|input is too long|range of input length|maximum prompt length|maximum model length|model token limit"
+    r"|too many (input )?tokens|prompt too long"
+)
+_FILTER = re.compile(r"content.?(filter|policy|management|exists risk)|moderation|flagged|data.?inspection.?failed")
+_BAD_GENERATION = re.compile(r"tool_use_failed|json_validate_failed|output_parse_failed|(parse|parsing) tool call")
+_KEY = re.compile(r"invalid.api.key|api.key.(not valid|invalid)|incorrect api key|authentication|unauthorized")
+_RATE = re.compile(r"rate.?limit|too many requests|resource_exhausted|throttling|insufficient_quota")
+_INVALID = re.compile(r"invalid_request|invalid_argument|bad.?request|model_not_found|unsupported_")
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h)")
+_WAIT_IN_TEXT = re.compile(r"(?:try again|retry) (?:in|after) ((?:[\d.]+ ?(?:ms|s|m|h))+)|retrydelay\W+([\d.]+s)")
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def find_fault(answer: Answer, redact: Callable[[str], str]) -> Fault | None:
+    """The error in an answer, whatever its status."""
+    body = first_object(answer.body)
+    error = body.get("error") or answer.choice.get("error")
+    if answer.status < 300 and not error and body.get("object") != "error":
+        return None
+    fields = first_object(error) or body
+    status = answer.status
+    if status < 300:
+        codes = (str(fields.get(name)) for name in ("code", "status", "status_code"))
+        status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), status)
+    detail = " ".join(redact(clean_text(_describe(fields, error or answer.body))).split())[:MAX_DETAIL_CHARS]
+    wait = retry_after(answer.headers, time.time())
+    if wait is None and (said := _WAIT_IN_TEXT.search(f"{detail} {fields.get('details')}".lower())):
+        wait = _seconds(said[1] or said[2], time.time())
+    return Fault(_sort(status, detail.lower(), wait), status, detail, wait)
+
+
+def _describe(fields: dict[str, Any], whole: Any) -> str:
+    """Chosen fields only: others echo the request or the model's text, whose words would mislead the sorting."""
+    message = fields.get("message") or fields.get("detail") or whole or "no reason given"
+    if isinstance(message, dict) and isinstance(message.get("detail"), list):
+        message = message["detail"]
+    if isinstance(message, list):  # validation errors, from servers built on FastAPI
+        message = [{name: as_object(item).get(name) for name in ("loc", "msg")} for item in message]
+    text = message if isinstance(message, str) else json.dumps(message, ensure_ascii=False)
+    labels = dict.fromkeys(str(fields[name]) for name in ("code", "type", "status", "param") if fields.get(name))
+    upstream = as_object(fields.get("metadata")).get("raw") or ""
+    return f"{'[' + ', '.join(labels) + ']' if labels else ''} {text} {upstream}"
+
+
+def _sort(status: int, text: str, wait: float | None) -> Kind:
+    if status == 402 or _CREDIT.search(text) or (_QUOTA.search(text) and not wait and not _ONLY_A_RATE.search(text)):
+        return Kind.CREDIT
+    if status == 413 or _TOO_LARGE.search(text):
+        return Kind.TOO_LARGE
+    if status == 429:
+        return Kind.RATE
+    if status == 401:
+        return Kind.KEY
+    for pattern, kind in ((_BAD_GENERATION, Kind.BAD_GENERATION), (_OVERFLOW, Kind.OVERFLOW)):
+        if pattern.search(text):
+            return kind
+    if status in (408, 409, 425, 498) or (status >= 500 and status != 501):
+        return Kind.DOWN
+    if _FILTER.search(text):
+        return Kind.FILTER
+    if status == 403 or _KEY.search(text):
+        return Kind.KEY
+    if status in (404, 405) or 300 <= status < 400:
+        return Kind.NOT_FOUND
+    if status >= 400:
+        return Kind.INVALID
+    return Kind.RATE if _RATE.search(text) else Kind.INVALID if _INVALID.search(text) else Kind.DOWN
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """The wait that the headers ask for. Names are in lower case."""
+    now = _moment(headers.get("date", "")) or now  # a date is on the server's clock
+    for name, unit in (("retry-after-ms", "ms"), ("x-ms-retry-after-ms", "ms"), ("retry-after", "")):
+        if name in headers and (seconds := _seconds(headers[name] + unit, now)) is not None:
+            return seconds
+    # Each limit has its own reset, and one that is not used up may be a day away.
+    resets = {
+        suffix: seconds
+        for suffix in ("", "-requests", "-tokens")
+        if (seconds := _seconds(headers.get(f"x-ratelimit-reset{suffix}", ""), now)) is not None
+    }
+    spent = [seconds for suffix, seconds in resets.items() if headers.get(f"x-ratelimit-remaining{suffix}") == "0"]
+    return max(spent) if spent else min(resets.values(), default=None)
+
+
+def _seconds(text: str, now: float) -> float | None:
+    """From a number of seconds, a duration such as `6m0s`, a Unix time or a date."""
+    with suppress(ValueError):
+        number = float(text)
+        if not math.isfinite(number) or number < 0:
+            return None
+        return number if number < 1e9 else max(0, (number / 1000 if number > 1e12 else number) - now)
+    if text.strip() and not _DURATION.sub("", text).strip():
+        return sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(text))
+    moment = _moment(text)
+    return None if moment is None else max(0, moment - now)
+
+
+def _moment(text: str) -> float | None:
+    for parse in (parsedate_to_datetime, datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            moment = parse(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None

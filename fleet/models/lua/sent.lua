@@ -1,0 +1,3 @@
+-- The request has left, so its window starts now.
+
+mark_sent()

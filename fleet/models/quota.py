@@ -1,0 +1,45 @@
+"""An endpoint's quota, as one process sees it. `lua/quota.lua` keeps the windows."""
+
+import hashlib
+from typing import Any
+
+from redis import Redis
+
+from fleet.models.endpoints import Target, endpoint_options
+from fleet.models.exchange import Caller
+from fleet.models.parameters import encode
+from fleet.models.scripts import run_script
+from fleet.settings import Settings
+from fleet.store.keys import Keys
+
+
+def quota_key(keys: Keys, endpoint: str) -> str:
+    return keys.shared("models", "quota", endpoint)
+
+
+def quirks_key(keys: Keys, target: Target) -> str:
+    return keys.shared("models", "quirks", _digest(target.provider.options.base_url, target.model))
+
+
+def quota_terms(target: Target) -> dict[str, Any]:
+    options = target.provider.options
+    return {"rate": options.requests_per_second, "tokens": options.tokens_per_minute}
+
+
+def flows(caller: Caller, role: str) -> list[str]:
+    """The scope, run and role whose turn a call takes. They are hashed, since the quota's keys outlive a run."""
+    return [_digest(caller.scope), _digest(caller.scope, caller.run_id), _digest(caller.scope, caller.run_id, role)]
+
+
+def announce_quotas(redis: Redis, keys: Keys, settings: Settings) -> None:
+    quotas = {}
+    for name, options in endpoint_options(settings).items():
+        limits = {"rate": options.requests_per_second, "tokens": options.tokens_per_minute}
+        if fields := [f"{kind}={value}" for kind, value in limits.items() if value]:
+            quotas[f"{quota_key(keys, name)}:state"] = fields
+    if quotas:
+        run_script(redis, "announce", {"quotas": quotas})
+
+
+def _digest(*names: str) -> str:
+    return hashlib.blake2b(encode(names), digest_size=8).hexdigest()

@@ -1,0 +1,150 @@
+"""The connections under the SDK: kept alive, with one deadline and one size limit for a whole exchange.
+
+The SDK's own timeout starts again at each byte, and its pool looks at every connection on every request.
+"""
+
+import ssl
+import time
+import urllib.request
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import httpcore2
+import httpx2
+
+CONNECT_SECONDS = 10
+# Below the five seconds after which common servers hang up, so that no request meets a closing connection.
+KEEP_ALIVE_SECONDS = 4
+# A stream spends some 300 bytes on each token.
+MAX_WIRE_BYTES = 64 * 2**20
+
+FAULTS = (httpcore2.TimeoutException, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.ProxyError)
+
+
+class TooLong(Exception):
+    pass
+
+
+@dataclass
+class Flight:
+    """One exchange, as the connection sees it."""
+
+    deadline: float | None
+    on_sending: Callable[[], None]
+    on_sent: Callable[[], None]
+    received: int = 0
+
+    def remaining(self) -> float | None:
+        if self.deadline is None:
+            return None
+        if (seconds := self.deadline - time.monotonic()) <= 0:
+            raise httpcore2.ReadTimeout
+        return seconds
+
+
+# Each thread and each greenlet has its own value.
+current_flight: ContextVar[Flight] = ContextVar("flight")
+
+
+class Wire(httpx2.BaseTransport):
+    """A stack of pools that hold one connection each, so that taking a connection costs the same at any load."""
+
+    def __init__(self, url: httpx2.URL) -> None:
+        self._proxy = _find_proxy(url)
+        self._tls = httpx2.create_ssl_context() if url.scheme == "https" else None
+        self._idle: deque[tuple[float, httpcore2.ConnectionPool]] = deque()
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        url, pool = request.url, self._take()
+        response = pool.handle_request(
+            httpcore2.Request(
+                request.method,
+                httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
+                headers=request.headers.raw,
+                content=_announced(request.content, current_flight.get()),
+            )
+        )
+        body = _Body(response, lambda: self._idle.append((time.monotonic(), pool)))
+        return httpx2.Response(response.status, headers=response.headers, stream=body)
+
+    def _take(self) -> httpcore2.ConnectionPool:
+        try:
+            while self._idle[0][0] < time.monotonic() - KEEP_ALIVE_SECONDS:
+                self._idle.popleft()[1].close()
+            return self._idle.pop()[1]
+        except IndexError:
+            return httpcore2.ConnectionPool(ssl_context=self._tls, proxy=self._proxy, network_backend=_Backend())
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop()[1].close()
+
+
+def _find_proxy(url: httpx2.URL) -> httpcore2.Proxy | None:
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxy = httpx2.Proxy(address if "://" in address else f"http://{address}")
+    return httpcore2.Proxy(str(proxy.url), auth=proxy.raw_auth)
+
+
+def _announced(content: bytes, flight: Flight) -> Iterator[bytes]:
+    flight.on_sending()
+    yield content
+    flight.on_sent()
+
+
+class _Body(httpx2.SyncByteStream):
+    def __init__(self, response: httpcore2.Response, release: Callable[[], None]) -> None:
+        self._response = response
+        self._release = release
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._response.iter_stream()
+
+    def close(self) -> None:
+        self._response.close()
+        self._release()
+
+
+class _Backend(httpcore2.SyncBackend):
+    def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
+        return _Stream(super().connect_tcp(host, port, _connect_seconds()))
+
+
+def _connect_seconds() -> float:
+    return min(CONNECT_SECONDS, current_flight.get().remaining() or CONNECT_SECONDS)
+
+
+class _Stream(httpcore2.NetworkStream):
+    """Gives each read and write only the time that the exchange has left."""
+
+    def __init__(self, inner: httpcore2.NetworkStream) -> None:
+        self._inner = inner
+
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        flight = current_flight.get()
+        data = self._inner.read(max_bytes, flight.remaining())
+        flight.received += len(data)
+        if flight.received > MAX_WIRE_BYTES:
+            raise TooLong
+        return data
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        for start in range(0, len(buffer), 65536):
+            self._inner.write(buffer[start : start + 65536], current_flight.get().remaining())
+
+    def start_tls(
+        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
+    ) -> httpcore2.NetworkStream:
+        return _Stream(self._inner.start_tls(ssl_context, server_hostname, _connect_seconds()))
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._inner.get_extra_info(info)
+
+    def close(self) -> None:
+        self._inner.close()
