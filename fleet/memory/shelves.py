@@ -47,7 +47,9 @@ local function remove(id)
   drop_vector(id, item.shelf)
   redis.call('ZREM', base .. 'order', id)
   redis.call('ZREM', base .. 'shelf:' .. item.shelf, id)
-  if redis.call('EXISTS', base .. 'shelf:' .. item.shelf) == 0 then redis.call('DEL', base .. 'vectors:' .. item.shelf) end
+  if redis.call('EXISTS', base .. 'shelf:' .. item.shelf) == 0 then
+    redis.call('DEL', base .. 'vectors:' .. item.shelf)
+  end
   if item.run_id ~= cjson.null then redis.call('HDEL', base .. 'run:' .. item.run_id, item.task_id) end
   return 1
 end

@@ -61,15 +61,12 @@ def search_files(query: str, context: ToolContext, path: str = ".") -> ToolResul
     if not query.strip() or len(query) > MAX_QUERY_CHARS:
         raise ToolError(f"Give a query of 1 to {MAX_QUERY_CHARS} characters.")
     workspace = context.workspace
-    start = workspace.resolve(path)
-    if not start.exists():
-        raise ToolError(f"There is no file or folder {path!r}.")
     wanted, deadline = _Query(query), time.monotonic() + MAX_SECONDS
     ranked: list[tuple[tuple[int, bool], int, _Hit]] = []
     unread, notes = [], []
     matches = files = 0
-    for file in [start] if start.is_file() else workspace.walk(path):
-        name = file.relative_to(workspace.root).as_posix()
+    for file in workspace.walk(path):
+        name = workspace.name(file)
         if files == MAX_FILES or time.monotonic() > deadline:
             notes.append(f"The search stopped at its limit, before {name}. Give a narrower path for the rest.")
             break
