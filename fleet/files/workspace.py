@@ -13,6 +13,7 @@ from fleet.errors import FleetError, InputError
 from fleet.files.disk import digest_on_disk, place, staged
 from fleet.files.entry import Entry, digest_of
 from fleet.files.guard import INPUTS, Guard, Refused, check_name, is_private
+from fleet.files.imports import check_not_imported
 from fleet.files.store import FileStore
 from fleet.settings import Settings
 from fleet.store.connection import OUTAGES
@@ -152,6 +153,15 @@ class Workspace:
         real, name = self._target(path)
         self._claim(real, name, None)
         real.unlink(missing_ok=True)
+        if self._folder is None:
+            with suppress(OSError):
+                for folder in real.relative_to(self.guard.root).parents[:-1]:
+                    (self.guard.root / folder).rmdir()
+
+    def make_folder(self, name: str) -> None:
+        """An empty folder is none of the run's files, so it exists on this worker only."""
+        check_not_imported(real := self.guard.resolve(name), self.guard.root)
+        real.mkdir(parents=True, exist_ok=True)
 
     def sync(self) -> None:
         """Bring the folder up to date with what was written on other workers."""
@@ -169,6 +179,7 @@ class Workspace:
         if self.guard.join(path).is_symlink():
             raise Refused(f"{path} is a link that this run did not make, so it cannot be changed. Use another name.")
         check_name(name := self.guard.name(real))
+        check_not_imported(real, self.guard.root)
         return real, name
 
     def _claim(self, real: Path, name: str, data: bytes | None) -> bool:

@@ -1,6 +1,5 @@
 """The built-in file tools."""
 
-import functools
 import io
 import json
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import Field
 from fleet.files.guard import open_regular
 from fleet.files.workspace import describe_file, size_of
 from fleet.tools.definition import ToolContext, ToolError, ToolResult
+from fleet.tools.documents import read_document
 
 PAGE_CHARS = 12_000
 _BODY_CHARS = PAGE_CHARS - 400  # The rest is for the notes under it.
@@ -51,7 +51,7 @@ def read_file(path: str, context: ToolContext, offset: _Offset = 0) -> ToolResul
     about = file.stat()
     sources = [name]
     notes = []
-    if document := _read_document(file, about.st_ino, about.st_ctime_ns):
+    if document := _read_document(file):
         whole, pages = document
         text = whole[offset : offset + _BODY_CHARS + 1]
         shown = [n for n, (start, end) in enumerate(pages, 1) if start < offset + _BODY_CHARS and end > offset]
@@ -86,11 +86,8 @@ def write_file(path: str, text: str, context: ToolContext) -> str:
     return f"Wrote {describe_file(context.workspace.write(path, data), len(data))}."
 
 
-@functools.lru_cache(maxsize=4)
-def _read_document(file: Path, inode: int, changed: int) -> tuple[str, list[tuple[int, int]]] | None:
-    """Its text, and where each page lies in that. Cached, since a long one is read in many parts."""
-    from fleet.tools.documents import read_document
-
+def _read_document(file: Path) -> tuple[str, list[tuple[int, int]]] | None:
+    """Its text, and where each page lies in that."""
     document = read_document(file)
     if document is None:
         return None
@@ -112,7 +109,7 @@ def _read_text(file: Path, name: str, offset: int) -> str:
         sample = head.decode(encoding, errors="replace")
         odd = sum(char == "\ufffd" or (char < " " and char not in "\t\n\r\f\x1b") for char in sample)
         if "\0" in sample or odd > max(2, len(sample) // 5):
-            raise ToolError(f"{name} was not read: it is binary, or text in an encoding other than UTF-8 or UTF-16.")
+            raise ToolError(f"{name} is unread: it is binary, or text in an encoding other than UTF-8 or UTF-16.")
         raw.seek(0)
         with io.TextIOWrapper(raw, encoding, errors="replace") as stream:
             while offset and (skipped := stream.read(min(offset, 1 << 20))):

@@ -1,0 +1,30 @@
+"""Which sandbox runs the code. There is never none."""
+
+from fleet.errors import SettingsError
+from fleet.settings import Settings
+from fleet.tools.sandbox.bubblewrap import Bubblewrap, Unavailable
+from fleet.tools.sandbox.monty import Monty
+
+_chosen: dict[object, Bubblewrap | Monty] = {}
+
+
+def choose(settings: Settings) -> Bubblewrap | Monty:
+    """Tried once a process."""
+    key = (settings.sandbox.kind, settings.sandbox.python, settings.home, settings.source)
+    if key not in _chosen:
+        _chosen[key] = _try(settings)
+    return _chosen[key]
+
+
+def _try(settings: Settings) -> Bubblewrap | Monty:
+    if settings.sandbox.kind == "monty":
+        return Monty("chosen in the settings")
+    try:
+        return Bubblewrap(settings)
+    except Unavailable as cause:
+        if settings.sandbox.kind == "auto":
+            return Monty(f"bubblewrap is not in use: {cause}")
+        raise SettingsError(
+            f"bubblewrap does not work here: {cause}. It needs Linux 5.11 with user namespaces (in Docker, "
+            '--security-opt seccomp=unconfined). Or set [sandbox] kind = "auto".'
+        ) from None
