@@ -21,7 +21,7 @@ from fleet.agents.numerals import (
 _URL = r"https?://(?:[^\s<>\"'`()\[\]|，。；、（）「」]|\([^\s()]*\))+"
 _DIGITS = (
     r"\d{1,3}(?:[ \u00a0\u2009\u202f'’_]\d{3}(?!\d))+(?:[.,]\d+)?"
-    r"|\d+(?:\.\d+)?[eE][-+]?\d{1,3}(?![\dA-Za-z])|\d+(?:[.,]\d+)*|(?<![\w.)\]%])\.\d+"
+    r"|\d+(?:\.\d+)?[eE][-+]?\d{1,3}(?![\dA-Za-z])|\d+(?:[.,]\d+)*|(?<![^\s($=~≈-])\.\d+"
 )
 _FIGURE = (
     rf"(?P<han>{HAN_NUMBER})|(?P<digits>{_DIGITS})(?:(?P<scale>{SCALE})|(?P<percent>{PERCENT}))?"
@@ -29,7 +29,10 @@ _FIGURE = (
     rf"(?:(?=(?: ?[-–~到至] ?| to )\$?[\d.,]{{1,20}}(?P<shared>{SCALE})))?"
 )
 # Digits in a name, such as Q3, GPT-4 or task_7, unless the letters are a currency.
-_IN_A_NAME = r"(?<![A-Za-z])(?!(?:USD|EUR|GBP|JPY|CNY|RMB|CHF|INR|Rs)\d)(?<!\d)[A-Za-z]+[-_]?\d(?:\w|[.-]\d)*"
+_IN_A_NAME = (
+    r"(?<![A-Za-z\d])(?!(?:USD|EUR|GBP|JPY|CNY|RMB|CHF|INR|Rs)\d|(?:thousand|[a-z]+illion)-)"
+    r"[A-Za-z]+[-_]?\d(?:\w|[.,-]\d)*"
+)
 _NUMBERING = (
     r"^[ \t>*+_#-]{0,20}(?:\d{1,3}(?:\.\d{1,2})*(?:[.)](?=[ \t*]+\S|[^\x00-\x7f])|[、）])|[(（]\d{1,3}[)）])"
     rf"|^ {{0,3}}#+[ *]+\d{{1,2}}(?:\.\d{{1,2}})*(?!{SCALE}|{PERCENT})(?= )"
@@ -88,8 +91,6 @@ def _values(source: str) -> Iterator[Decimal | str]:
 
 def _figures(text: str) -> Iterator[Figure]:
     for found in _pattern(_FIGURE).finditer(text):
-        if len(found[0]) > 200 and "," not in found[0] and " " not in found[0]:
-            continue
         plain: list[Reading] = [(read_han(found["han"]),)] if found["han"] else read_digits(found["digits"])
         if scale := found["scale"]:
             # 5m may be metres or minutes, and 2T terabytes.
@@ -102,7 +103,12 @@ def _figures(text: str) -> Iterator[Figure]:
 
 
 def _scaled(readings: list[Reading], power: int) -> list[Reading]:
-    return [(*rest, last.scaleb(power) if isinstance(last, Decimal) else last) for *rest, last in readings]
+    return [(*rest, _times_ten(last, power)) for *rest, last in readings]
+
+
+def _times_ten(value: Decimal | str, power: int) -> Decimal | str:
+    # Not `scaleb`, which rounds long numbers and raises at huge ones.
+    return Decimal(f"{value:f}e{power}") if isinstance(value, Decimal) else value
 
 
 def _claims(text: str, task_ids: Collection[str]) -> str:

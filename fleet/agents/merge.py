@@ -1,5 +1,6 @@
 """From the tasks' outputs to one report."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -95,8 +96,9 @@ class _Merge:
     def value_in(self, output: str | None) -> Report | None:
         """The typed result, if the task that writes the report has already given it."""
         if output is not None:
-            with suppress(BadReply):
-                value = parse_json(output, self._accept)
+            with suppress(BadReply, ValueError):
+                value = parse_json(output, self._of_the_right_type)
+                self._check(value)
                 return Report(fenced_json(value), value)
         return None
 
@@ -117,7 +119,8 @@ class _Merge:
 
     def _value(self, parts: list[Part]) -> Report:
         request = self._request("merge_typed", parts)
-        value = ask_json(self.step, key_for("merge", request.messages), request, self._accept)
+        key = key_for("merge", request.messages)
+        value = ask_json(self.step, key, request, self._of_the_right_type, check=self._check)
         return Report(fenced_json(value), value, self._untraced(" ;\n".join(_leaves(value))))
 
     def _request(self, prompt: str, parts: list[Part]) -> Request:
@@ -125,7 +128,14 @@ class _Merge:
         user = render("merge_request", goal=self.goal, parts=parts, missing=self.missing, revises=self.earlier_report)
         return Request(role=self.merger, purpose="merge", messages=conversation(system, user), schema=self.schema)
 
-    def _accept(self, value: Any) -> Any:
+    def _of_the_right_type(self, value: Any) -> Any:
+        # Only the type picks the value out of a reply. Otherwise a part that fits could pass for the whole.
+        if self.schema and "type" in self.schema and (errors := schema_errors({"type": self.schema["type"]}, value)):
+            raise ValueError(errors[0])
+        return value
+
+    def _check(self, value: Any) -> None:
+        json.dumps(value, allow_nan=False)
         if errors := schema_errors(self.schema or {}, value):
             raise ValueError(f"The value does not fit the schema: {'; '.join(errors)}")
         if self.check_output:
@@ -135,7 +145,6 @@ class _Merge:
                 raise
             except Exception as error:  # A user's validator may raise anything at a value that it did not foresee.
                 raise ValueError(f"Checking the value raised {type(error).__name__}: {error}") from error
-        return value
 
     def _untraced(self, text: str) -> list[str]:
         sources = [self.goal, self.earlier_report or "", *(task.reason for task in self.missing)]

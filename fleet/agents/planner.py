@@ -180,7 +180,7 @@ def _ask_planner(
 def _accept(data: Any) -> Plan:
     if data == []:
         raise PlanError('A plan is {"tasks": [...]}.')
-    if isinstance(data, dict) and "tasks" not in data and isinstance(data.get("plan"), dict | list):
+    if isinstance(data, dict) and "tasks" not in data and isinstance(data.get("plan"), list):
         data = data["plan"]
     return parse_plan(data, strict=False)
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from fleet.errors import PlanError
-from fleet.plans.limits import MAX_BYTES, MAX_DEPTH, MAX_YAML_VALUES
+from fleet.plans.limits import MAX_BYTES, MAX_DEPTH, MAX_TASKS, MAX_YAML_VALUES
+from fleet.typos import likely_typo
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
@@ -33,7 +34,7 @@ def load_data(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_unique_keys, parse_float=Decimal, strict=False)
     except json.JSONDecodeError as error:
-        as_json = f"it is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        as_json = _json_fault(error)
     except RecursionError:
         raise PlanError(_TOO_DEEP) from None
     except PlanError:
@@ -44,6 +45,14 @@ def load_data(text: str) -> Any:
     if re.match(r'\s*(//|/\*|(\[\s*)?\{\s*["“/])', text):
         raise PlanError(as_json)
     return _load_yaml(text)
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    fault = f"it is not valid JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos : error.pos + 1]
+    if before.endswith(",") and after in ("]", "}"):
+        return f"{fault}. Remove the comma before the closing bracket"
+    return f"{fault}. {likely_typo(error.doc, error.lineno)}".rstrip(". ")
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -66,6 +75,7 @@ def _load_yaml(text: str) -> Any:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         advice = "Indent with spaces, not tabs" if "\t" in text else "Put text that holds ': ' or '#' in quotes"
+        advice = (mark and likely_typo(text, mark.line + 1).rstrip(".")) or advice
         raise PlanError(f"it is neither JSON nor valid YAML: {error.problem}{place}. {advice}") from None
     except yaml.YAMLError as error:
         raise PlanError(f"it is neither JSON nor valid YAML: {str(error).splitlines()[0]}") from None
@@ -110,12 +120,21 @@ class _YamlBuilder:
         if kind == "Scalar":
             value = _scalar(event.value) if event.implicit[0] else event.value
         elif kind == "SequenceStart":
-            value = [self._build(item, depth + 1) for item in self._until("SequenceEnd")]
+            value = self._sequence(depth + 1)
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
             self._anchors[event.anchor] = (value, self._values - values, self._characters - characters)
         return value
+
+    def _sequence(self, depth: int) -> list[Any]:
+        items: list[Any] = []
+        for item in self._until("SequenceEnd"):
+            # So near the top, a list can only be the tasks. Stopping here saves parsing the rest.
+            if depth <= 2 and len(items) == MAX_TASKS:
+                raise PlanError(f"it has more than the limit of {MAX_TASKS:,} tasks; split it into several runs")
+            items.append(self._build(item, depth))
+        return items
 
     def _mapping(self, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -145,7 +164,7 @@ class _YamlBuilder:
         self._characters += characters
         if self._values > MAX_YAML_VALUES or self._characters > MAX_BYTES:
             raise PlanError(
-                f"with its aliases written out, it is past the limit of {MAX_YAML_VALUES:,} values "
+                f"with any aliases written out, it is past the limit of {MAX_YAML_VALUES:,} values "
                 f"or {MAX_BYTES:,} characters"
             )
 

@@ -1,6 +1,7 @@
 """Reading the settings: overrides beat the environment, which beats the file."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from fleet.errors import InputError, SettingsError
 from fleet.frozen import describe_errors
 from fleet.settings.schema import Settings
 from fleet.textfile import read_text
+from fleet.typos import likely_typo
 
 MAX_SETTINGS_BYTES = 1_000_000
 VARIABLES = {
@@ -40,11 +42,14 @@ def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, max_bytes=MAX_SETTINGS_BYTES))
+        text = re.sub(r"\r\n?", "\n", read_text(path, max_bytes=MAX_SETTINGS_BYTES))
+        return tomllib.loads(text)
     except InputError as error:
         raise SettingsError(str(error)) from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}.") from None
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        advice = likely_typo(text, int(line[1])) if line else ""
+        raise SettingsError(f"{path} is not valid TOML: {error}. {advice}".rstrip()) from None
 
 
 def _overlay(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,136 @@
+import random
+
+import pytest
+
+from fleet.agents.figures import find_urls, untraced_figures
+
+
+def untraced(report, source="", ids=()):
+    return [figure.text for figure in untraced_figures(report, [source], ids)]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("1,040", "1040"),
+        ("1.2万", "12,000"),
+        ("1.5 million", "1,500,000"),
+        ("$1.5M", "150万"),
+        ("12k", "12 000"),
+        ("2.3bn", "23亿"),
+        ("1亿2000万", "120 million"),
+        ("3万5千", "35000"),
+        ("1万2", "12000"),
+        ("一万二千", "1.2 万"),
+        ("三点五亿", "350 million"),
+        ("一百零五", "105"),
+        ("50%", "0.5"),
+        ("５０％", "50 percent"),
+        ("１，０４０", "1040"),
+        ("3.50", "3.5"),
+        (".5", "0.50"),
+        ("1.040,50", "1,040.5"),
+        ("3,5", "3.5"),
+        ("12,34,567", "1'234'567"),
+        ("1.5e6", "1500000"),
+        ("USD300", "300元"),
+        ("5m", "5 metres"),
+        ("5千克", "5 kg"),
+        ("1-2 million", "1,000,000 to 2,000,000"),
+        ("2024-03-05", "2024年3月5日"),
+        ("1.2.3", "version 1.2.3"),
+    ],
+)
+def test_a_figure_is_traced_whatever_its_spelling(one, other):
+    assert untraced(f"It was {one}.", f"共 {other}。") == []
+    assert untraced(f"It was {other}.", f"about {one}, or so") == []
+    assert untraced(f"It was {one}.", "It was 77.") != []
+
+
+@pytest.mark.parametrize(
+    ("report", "source"),
+    [
+        ("25 and 3", "twenty-five, and three"),
+        ("2,000,000 or 105", "two million or one hundred and five"),
+        ("50%", "百分之五十"),
+        ("200", "info,100,200"),
+        ("200", "[100,200]"),
+        ("100 and 200", "100，200"),
+        ("GPT 4", "GPT-4"),
+    ],
+)
+def test_sources_are_read_in_words_and_in_rows(report, source):
+    assert untraced(report, source) == []
+
+
+@pytest.mark.parametrize(
+    ("figure", "source"),
+    [
+        ("40", "1,040"),
+        ("104", "1040"),
+        ("1.5 billion", "1.5 million"),
+        ("12k", "12"),
+        ("1.3万", "12,000"),
+        ("3.5", "35 and 3 and 5"),
+        ("1.04", "1,040"),
+        ("42", "https://example.org/42"),
+        ("12345678901234567890123456789012", "12345678901234567890123456789013"),
+    ],
+)
+def test_a_figure_that_only_looks_alike_is_untraced(figure, source):
+    assert untraced(f"Sales were {figure}, again {figure}.", source) == [figure]
+
+
+def test_numbering_marks_names_and_citations_are_no_figures():
+    report = """# 1. Overview
+## 2.1 Detail
+### 3 More
+1. First [1], see Table 2 and step 4[^5]
+12) Second [17, 230] (task 230) `17`, tasks 17 and 230
+  - **3. Bold** on GPT-4, H100 and Q3 [research-2024]
+4、第5章 一些 十分 万一
+（6）见 https://example.org/2024/99
+Either (1) this or (2) that.
+
+| # | name |
+| 1 | a |
+| 2 | b |
+"""
+    assert untraced(report, ids=["17", "230", "research-2024"]) == []
+
+
+def test_figures_in_headings_lists_and_brackets_still_count():
+    report = (
+        "## 2024 results\n## 3.5 million users\n1. 17 errors (23)\n- 4.5 stars\n| 88 | a |\n共有99个，增长８％\n61."
+    )
+    assert untraced(report, ids=["17"]) == ["2024", "3.5 million", "17", "23", "4.5", "88", "99", "８％", "61"]
+
+
+def test_any_text_traces_to_itself():
+    rng = random.Random(5)
+    alphabet = [
+        *"0011259,,..  %-eEkmM万亿千百十点一二零两１，．_'’\u00a0()[]\n²٣",
+        " million",
+        "two ",
+        " and ",
+        "hundred",
+    ]
+    for _ in range(3000):
+        text = "".join(rng.choices(alphabet, k=rng.randint(1, 14)))
+        untraced(text, text[::-1])
+        # Taking a list number away can change how the digits beside it read.
+        if not {*"()[]\n"} & {*text}:
+            assert untraced(f"= {text}", f"= {text}") == [], text
+
+
+@pytest.mark.parametrize(
+    "unit", ["1", "1,", "1万", "1.", "a", "(", "[1,", " ", "two ", "十", "1 000 ", "task 1,", "万"]
+)
+def test_long_runs_of_one_thing_are_read_to_the_end(unit):
+    text = f"1{unit * 10_000}"
+    assert untraced(f"{text}\n= 77", text)[-1] == "77"
+
+
+def test_urls_end_where_the_sentence_resumes():
+    text = "See [a](https://a.org/x_(y)), https://b.org/?q=1. 见https://c.org/页。"
+    assert find_urls(text) == ["https://a.org/x_(y)", "https://b.org/?q=1", "https://c.org/页"]
