@@ -151,7 +151,8 @@ class Admission:
         }
         line = self._accounts.line("quota", order.target.provider.name)
         # With a budget even a call that must queue asks once, to free what an earlier claim of its step held.
-        reply = {"verdict": "quota"} if line.busy and not has_budget(caller) else self._ask(terms, line)
+        queues_at_once = line.busy and not has_budget(caller)
+        reply: dict[str, Any] = {"verdict": "quota"} if queues_at_once else self._ask(terms, line)
         if reply["verdict"] != "go":
             reply = self._wait(terms, line, reply)
         self._grant = reply

@@ -94,7 +94,7 @@ def _find_target(settings: Settings, role: Role, entry: str) -> Target:
     if model := (rest if prefixed else entry) or provider.options.model:
         return Target(provider, model)
     first = "FLEET_MODEL" if provider.name == DEFAULT else f"`model` under [endpoints.{provider.name}]"
-    raise SettingsError(f"Role {role.name!r} has no model. Set {first}, or `model` under [roles.{role.name}].")
+    raise SettingsError(f"No model is named. Set {first}, or give each role a `model` under [roles.NAME].")
 
 
 def check_models(settings: Settings, roles: Iterable[Role], *, need_prices: bool) -> None:
@@ -118,7 +118,9 @@ class Redactor:
     """Removes every configured key from a text."""
 
     def __init__(self, settings: Settings) -> None:
-        keys = [os.environ.get(table.api_key_env or "", "") for table in settings.endpoints.values()]
+        variables = [settings.web.search_key_env, *(table.api_key_env for table in settings.endpoints.values())]
+        variables += [server.token_env for server in settings.mcp.values()]
+        keys = [os.environ.get(name, "") for name in variables if name]
         keys.append(settings.api_key.get_secret_value() if settings.api_key else "")
         urls = [settings.base_url or "", *(table.base_url for table in settings.endpoints.values())]
         keys += [unquote(urlsplit(url).password or "") for url in urls]

@@ -18,8 +18,9 @@ def find_tariff(settings: Settings, endpoint: str, url: str, model: str) -> Tari
     for address in (url, None):
         tariff = partial(_listed, model, address)
         with suppress(LookupError):
-            tariff(1, 1, 0)
-            return tariff
+            # Some models are listed with no price, which is not the same as being free.
+            if tariff(1000, 1000, 0) or model.endswith(":free"):
+                return tariff
     return None
 
 

@@ -81,7 +81,7 @@ def _own_fields(fields: dict[str, Any], standard: Collection[str]) -> dict[str, 
 
 def _listed_calls(message: Message) -> list[dict[str, Any]]:
     calls = message.get("tool_calls") or message.get("function_call")
-    return [call for call in (calls if isinstance(calls, list) else [calls]) if as_object(call)]
+    return [call for call in map(as_object, calls if isinstance(calls, list) else [calls]) if call]
 
 
 def _read_call(call: dict[str, Any], tools: Collection[str], used: set[str], redact: Callable[[str], str]) -> ToolCall:
