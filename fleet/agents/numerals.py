@@ -15,7 +15,10 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(f"{_ONES} seventeen eighteen nineteen".split())}
 _WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 
-SCALE = rf"(?:[ \u00a0-]?(?i:{'|'.join(_POWERS)})s?|[kKmMBT]| ?[bmt]n)(?![A-Za-z]|_?\d)| ?[百千万萬亿億]{1, 3}(?![分克米瓦卡])"
+SCALE = (
+    rf"(?:[ \u00a0-]?(?i:{'|'.join(_POWERS)})s?|[kKmMBT]| ?[bmt]n)(?![A-Za-z]|_?\d)"
+    r"| ?[百千万萬亿億]{1,3}(?![分克米瓦卡])"
+)
 PERCENT = r"[ \u00a0]?(?:%|(?i:per ?cent))"
 HAN_NUMBER = (
     r"(?:\d{1,4}[亿億万萬千百]{1,2}零?){1,6}\d{1,4}[万萬千百]{1,2}|\d{1,4}[万萬]\d{1,4}(?![.,]?\d|[年月])"
