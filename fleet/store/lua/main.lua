@@ -1,0 +1,18 @@
+-- Run one operation, hand out the slots and turns that it freed, and save. An operation refuses before it writes.
+
+local run = args.run_id and open_run(args.run_id)
+if run and run.newer then return cjson.encode({refused = 'newer'}) end
+if args.run_id and not run and operation ~= 'create' then return cjson.encode({refused = 'missing'}) end
+
+local value, refused = operations[operation](run)
+
+for _, each in pairs(opened) do
+  if each.changed then admit(each) end
+end
+local roles = {}
+for role in pairs(to_pump) do roles[#roles + 1] = role end
+for _, role in ipairs(roles) do pump(role) end
+for _, each in pairs(opened) do
+  if each.changed then save(each) end
+end
+return cjson.encode({value = value, refused = refused, messages = messages, relays = relays})

@@ -1,0 +1,130 @@
+-- Starting, ending, resuming and deleting runs.
+
+local function start_deadline(run, seconds)
+  if seconds > 0 then redis.call('ZADD', TIMERS, now + seconds * 1000, 'deadline/' .. run.id .. '/') end
+end
+
+local function drop_waits(run)
+  for _, id in ipairs(redis.call('HKEYS', key(run, 'waits'))) do
+    redis.call('ZREM', TIMERS, 'wait/' .. run.id .. '/' .. id)
+  end
+  redis.call('DEL', key(run, 'waits'))
+end
+
+local function start_chore(run, id)
+  make_ready(run, start_epoch(run, id, 'chore', 'merger'))
+end
+
+local function end_run(run, status, error)
+  local state = run.state
+  state.stage, state.error, state.ended_at = status, error, now
+  run.changed = true
+  delete_chords(run)
+  drop_waits(run)
+  redis.call('ZREM', TIMERS, 'deadline/' .. run.id .. '/')
+  if state.retention_days > 0 then
+    redis.call('ZADD', TIMERS, now + state.retention_days * 86400000, 'retention/' .. run.id .. '/')
+  end
+  count('runs|' .. status)
+  if state.notifies then start_chore(run, NOTIFY) end
+end
+
+local function stop_steps(run, error, cause, spare_chores)
+  for _, step in ipairs(all_steps(run)) do
+    if step.phase ~= 'done' and step.id ~= NOTIFY and not (spare_chores and step.kind == 'chore') then
+      revoke(run, step)
+      record_outcome(run, step, {status = 'cancelled', error = error, cause = cause})
+    end
+  end
+end
+
+local function meet_deadline(run)
+  local stage, error = run.state.stage, "the run's deadline passed"
+  if stage ~= 'planning' and stage ~= 'running' then return end
+  stop_steps(run, error, 'deadline', true)
+  run.state.out_of_time = true
+  if stage == 'planning' then return end_run(run, 'failed', error .. ' before it had a plan') end
+  drop_waits(run)
+  make_ready(run, start_epoch(run, MERGE, 'merge', 'merger'))
+end
+
+function operations.create(run)
+  if run then return {created = false, fingerprint = run.state.fingerprint, uid = run.state.uid} end
+  local state = args.state
+  state.number, state.created_at, state.lane = redis.call('INCR', prefix .. ':run-number'), now, lane
+  state.stage, state.held, state.busy, state.roles = 'planning', {}, {}, {}
+  for _, counter in ipairs({'revision', 'plan_version', 'steps', 'made', 'replans', 'slots', 'moving', 'parked', 'chores'}) do
+    state[counter] = 0
+  end
+  run = hold_open(args.run_id, state)
+  redis.call('HSET', key(run, 'record'), 'format', FORMAT)
+  for field, value in pairs(args.fields) do redis.call('HSET', key(run, 'record'), field, value) end
+  index_run(run, 'all', true)
+  start_deadline(run, args.seconds)
+  if args.change then apply_change(run, args.change) else make_ready(run, start_epoch(run, PLAN, 'plan', 'planner')) end
+  return {created = true}
+end
+
+function operations.cancel(run)
+  if run.state.ended_at then return false end
+  stop_steps(run, 'the run was cancelled', 'cancelled')
+  end_run(run, 'cancelled')
+  return true
+end
+
+function operations.resume(run)
+  local state = run.state
+  if not state.ended_at or (args.change and is_stale(run, args.change)) then return nil, 'stale' end
+  redis.call('HSET', key(run, 'record'), 'request', args.request)
+  local report = redis.call('HGET', key(run, 'record'), 'report')
+  if report then
+    keep_in_history(run, {kind = 'report', status = state.status, report = cjson.decode(report).text})
+    redis.call('HDEL', key(run, 'record'), 'report')
+  end
+  state.ended_at, state.error, state.out_of_time, state.had_second_chance = nil, nil, nil, nil
+  state.max_parallel, state.retention_days = args.max_parallel, args.retention_days
+  redis.call('ZREM', TIMERS, 'retention/' .. run.id .. '/')
+  start_deadline(run, args.seconds)
+  if args.change then return apply_change(run, args.change) end
+  state.stage = 'planning'
+  make_ready(run, start_epoch(run, PLAN, 'plan', 'planner', get_step(run, PLAN).cause == 'cancelled'))
+end
+
+-- Bring a run into the caller's lane, once its own has no worker.
+function operations.adopt(run)
+  local stranded = {}
+  for _, step in ipairs(all_steps(run)) do
+    if MOVING[step.phase] then
+      revoke(run, step)
+      move(run, step, 'blocked')
+      stranded[#stranded + 1] = step
+    end
+  end
+  leave_queues(run)
+  run.state.lane, run.changed = lane, true
+  for _, step in ipairs(stranded) do
+    step.last_relay = nil
+    make_ready(run, step)
+  end
+end
+
+function operations.delete(run)
+  if not run.state.ended_at then return nil, 'unfinished' end
+  leave_queues(run)
+  if run.state.chores > 0 then
+    for _, step in ipairs(all_steps(run)) do
+      revoke(run, step)
+      move(run, step, 'done')
+    end
+  end
+  delete_chords(run)
+  redis.call('ZREM', TIMERS, 'retention/' .. run.id .. '/')
+  index_run(run, 'all', false)
+  index_run(run, run.state.status, false)
+  for _, part in ipairs(args.parts) do redis.call('UNLINK', key(run, part)) end
+  opened[run.id] = nil
+end
+
+function operations.emit(run)
+  emit(run, args.event)
+end

@@ -1,0 +1,160 @@
+-- Claiming a step, recording its work, and ending it.
+
+local function lease(run, step, milliseconds)
+  if step.phase ~= 'leased' then move(run, step, 'leased') end
+  redis.call('ZADD', queue_key(run.state.lane, step.role, 'leases'), now + milliseconds, member(run, step))
+end
+
+-- A claim holds until another replaces it, even past its lease. If the step still has the token that the claim
+-- replaced, Redis has lost the claim in a restart, and it is made again.
+local function claimed_step(run, claim)
+  local step = run and get_step(run, claim.step)
+  if not step or not MOVING[step.phase] or step.phase == 'held' then return nil end
+  if step.token ~= claim.token and step.token ~= claim.replaces then return nil end
+  if step.token ~= claim.token or step.phase ~= 'leased' then
+    step.token, step.lost, step.started_at = claim.token, nil, step.started_at or now
+    touch(run, step)
+    set_status(run, step, 'running')
+    lease(run, step, claim.lease)
+  end
+  return step
+end
+
+local function with_claim(act)
+  return function(run)
+    local step = claimed_step(run, args.claim)
+    if not step then return nil, 'revoked' end
+    return act(run, step)
+  end
+end
+
+local function give_up_claim(step)
+  step.token = step.token .. '.'
+end
+
+function operations.claim(run)
+  local step = get_step(run, args.step)
+  if not step or step.role ~= args.role or run.state.lane ~= lane then return false end
+  if step.token ~= args.token then  -- otherwise the answer to this very claim was lost
+    if step.phase ~= 'sent' then return false end
+    redis.call('ZADD', prefix .. ':lane:' .. lane .. ':reached', 'GT', step.sent_at, step.role)
+    if step.lost then
+      step.takeovers = (step.takeovers or 0) + 1
+      step.crashes = (step.crashes or 0) + (step.sheltered and 0 or 1)
+      count('takeovers|' .. step.role)
+      local text = args.worker .. ' took over from ' .. step.worker
+      emit(run, {type = 'takeover', task_id = step.id, text = text, data = {worker = args.worker}})
+    end
+    step.taken_over, step.sheltered = step.lost, (step.crashes or 0) >= args.suspect_after or nil
+    step.replaced, step.token, step.worker, step.lost = step.token, args.token, args.worker, nil
+    step.started_at, step.attempts = step.started_at or now, math.max(step.attempts, 1)
+    set_status(run, step, step.attempts > 1 and 'retrying' or 'running')
+    lease(run, step, args.lease)
+  end
+  local journal = {}
+  for number = step.first_entry, step.entries do
+    journal[#journal + 1] = redis.call('HGET', key(run, 'journal'), step.id .. '/' .. number)
+  end
+  return {
+    step = step,
+    run = run.state,
+    request = redis.call('HGET', key(run, 'record'), 'request'),
+    spec = step.kind == 'task' and redis.call('HGET', key(run, 'specs'), step.id) or nil,
+    journal = journal,
+  }
+end
+
+-- Returns the tokens of the claims that no longer hold.
+function operations.renew()
+  local revoked = {}
+  for _, claim in ipairs(args.claims) do
+    local run = open_run(claim.run_id)
+    local step = claimed_step(run, claim)
+    if step then lease(run, step, claim.lease) else revoked[#revoked + 1] = claim.token end
+  end
+  return revoked
+end
+
+operations.record = with_claim(function(run, step)
+  append_to_journal(run, step, args.entry)
+  step.crashes, step.unsafe = nil, step.unsafe or args.unsafe
+  if args.event then emit(run, args.event) end
+  return step.entries
+end)
+
+operations.begin_attempt = with_claim(function(run, step)
+  if args.number <= step.attempts then return end
+  step.attempts = args.number
+  touch(run, step)
+  count('retries|' .. step.role)
+  set_status(run, step, 'retrying')
+end)
+
+operations.leave_shelter = with_claim(function(run, step)
+  step.sheltered = nil
+  touch(run, step)
+end)
+
+operations.publish_finding = with_claim(function(run, step)
+  local finding = {task_id = step.id, text = args.text, number = redis.call('HLEN', key(run, 'findings')) + 1}
+  if redis.call('HSETNX', key(run, 'findings'), step.id .. '/' .. args.name, cjson.encode(finding)) == 1 then
+    emit(run, {type = 'finding', task_id = step.id, text = args.text})
+  end
+end)
+
+operations.take_replan = with_claim(function(run, step)
+  if not step.replans and run.state.replans < args.most then
+    step.replans, run.state.replans = true, run.state.replans + 1
+    touch(run, step)
+  end
+  return step.replans or false
+end)
+
+-- Room in max_tasks for follow-up tasks. Returns true, or else how much room is left.
+operations.reserve_tasks = with_claim(function(run, step)
+  local state, name = run.state, redis.sha1hex(args.name)
+  step.proposed = step.proposed or {}
+  if step.proposed[name] then return true end
+  if args.most > 0 and state.made + args.count > args.most then return math.max(args.most - state.made, 0) end
+  step.proposed[name], state.made = args.count, state.made + args.count
+  touch(run, step)
+  return true
+end)
+
+operations.hand_over = with_claim(function(run, step)
+  give_up_claim(step)
+  set_status(run, step, 'pending', 'handed over by a worker that is stopping')
+  enqueue(run, step, true)
+end)
+
+operations.finish = with_claim(function(run, step)
+  if args.change then
+    if is_stale(run, args.change) then return nil, 'stale' end
+    apply_change(run, args.change)
+  end
+  if args.trimmed then
+    redis.call('HSET', key(run, 'journal'), step.id .. '/' .. args.trimmed.number, args.trimmed.entry)
+  end
+  record_outcome(run, step, args.outcome)
+  if step.kind == 'task' then propagate(run, step) end
+  if args.remember then start_chore(run, REMEMBER .. step.id) end
+  if args.report then redis.call('HSET', key(run, 'record'), 'report', args.report) end
+  if args.run_status then end_run(run, args.run_status, args.outcome.error) end
+end)
+
+-- The merge gives way to tasks that get one more try, and waits for them again.
+operations.second_chance = with_claim(function(run)
+  if is_stale(run, args.change) then return nil, 'stale' end
+  run.state.had_second_chance = true
+  apply_change(run, args.change)
+end)
+
+-- A join's last relay is about to be counted. Returns whether its chord is still the one that the step waits on.
+function operations.pass_relay(run)
+  local step = get_step(run, args.step)
+  if not step or step.phase ~= 'sent' or step.chord_id ~= args.chord_id then return false end
+  step.sent_at = now
+  touch(run, step)
+  redis.call('ZADD', queue_key(lane, step.role, 'sent'), now, member(run, step))
+  return true
+end

@@ -1,0 +1,70 @@
+"""Reading what spans runs: their list, the queues and the workers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from redis import Redis
+
+from fleet.results import QueueDepth
+from fleet.states import RunStatus
+from fleet.store.keys import Keys
+from fleet.store.reader import RunReader
+from fleet.store.records import Presence
+
+
+def queue_name(role: str) -> str:
+    """The role's queue, and its Celery task."""
+    return f"fleet.{role}"
+
+
+class Overview:
+    def __init__(self, redis: Redis, keys: Keys, lane: str) -> None:
+        self._redis: Any = redis
+        self._keys = keys
+        self._lane = lane
+
+    def run_ids(self, *, scope: str | None, status: RunStatus | None, limit: int, before: str | None) -> list[str]:
+        index = self._keys.shared("index", status or "all", "*" if scope is None else f"={scope}")
+        newest = f"({RunReader(self._redis, self._keys, before).state().number}" if before else "+inf"
+        return [run_id.decode() for run_id in self._redis.zrevrangebyscore(index, newest, "-inf", start=0, num=limit)]
+
+    def workers(self, *, prune: bool = False) -> list[Presence]:
+        """Those that were heard from within their lease."""
+        with self._redis.pipeline() as pipe:
+            (seconds, microseconds), stored = pipe.time().hvals(self._key("workers")).execute()
+        now = seconds * 1000 + microseconds // 1000
+        known = [Presence.model_validate_json(worker) for worker in stored]
+        if prune and (gone := [worker.id for worker in known if now - worker.seen_at > worker.lease]):
+            self._redis.hdel(self._key("workers"), *gone)
+        return [worker for worker in known if now - worker.seen_at <= worker.lease]
+
+    def forget_worker(self, worker_id: str) -> None:
+        self._redis.hdel(self._key("workers"), worker_id)
+
+    def forget_lane(self) -> None:
+        """What a private worker leaves behind. Its queued steps stay, for whoever adopts their runs."""
+        self._redis.delete(*map(self._key, ("workers", "reconciler", "reached", "roles")))
+
+    def queues(self, roles: Iterable[str]) -> list[QueueDepth]:
+        """For these roles, and any other that a run has used."""
+        names = sorted({*roles, *(role.decode() for role in self._redis.smembers(self._key("roles")))})
+        workers = self.workers()
+        with self._redis.pipeline() as pipe:
+            for role in names:
+                waiting = self._key("queue", role, "waiting")
+                pipe.zcard(waiting).zcard(self._key("queue", role, "leases")).zrange(waiting, 0, 0, withscores=True)
+            *counts, (seconds, microseconds) = pipe.time().execute()
+        now = seconds + microseconds / 1e6
+        return [
+            QueueDepth(
+                queue=queue_name(role),
+                waiting=waiting,
+                running=running,
+                workers=sum(role in worker.queues for worker in workers),
+                oldest_wait_seconds=round(now - oldest[0][1] / 1000, 3) if oldest else 0,
+            )
+            for role, waiting, running, oldest in zip(names, counts[::3], counts[1::3], counts[2::3], strict=True)
+        ]
+
+    def _key(self, *parts: str) -> str:
+        return self._keys.shared("lane", self._lane, *parts)

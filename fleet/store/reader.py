@@ -1,0 +1,132 @@
+"""Reading one run's record."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redis import Redis
+
+from fleet.plans.schema import Task
+from fleet.results import Event, JournalEntry
+from fleet.store.keys import Keys, RunPart
+from fleet.store.records import FORMAT, EarlierRun, RunRequest, RunState, StepState, StoredReport, Wait
+from fleet.store.scripts import newer_format, not_found
+
+EVENT_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A run at one instant. Tasks are in plan order."""
+
+    state: RunState
+    request: RunRequest
+    report: StoredReport | None
+    tasks: dict[str, Task]
+    steps: dict[str, StepState]
+    outputs: dict[str, str]
+    waits: list[Wait]
+    history: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Dependency:
+    task: Task
+    step: StepState
+    output: str | None
+
+
+class RunReader:
+    def __init__(self, redis: Redis, keys: Keys, run_id: str) -> None:
+        self._redis: Any = redis  # its annotations mix the sync and async clients
+        self._keys = keys
+        self.run_id = run_id
+
+    def state(self) -> RunState:
+        return RunState.model_validate_json(self._fields("state")[0])
+
+    def head(self) -> tuple[RunState, RunRequest]:
+        state, request = self._fields("state", "request")
+        return RunState.model_validate_json(state), RunRequest.model_validate_json(request)
+
+    def uncompiled_plan(self) -> Any:
+        """The plan that is, or was, held for approval."""
+        return json.loads(self._fields("plan")[0] or "null")
+
+    def earlier(self) -> EarlierRun | None:
+        stored = self._fields("earlier")[0]
+        return EarlierRun.model_validate_json(stored) if stored else None
+
+    def snapshot(self, *, outputs: bool = True) -> Snapshot:
+        with self._redis.pipeline() as pipe:
+            pipe.hmget(self._key("record"), "format", "state", "request", "report")
+            pipe.hvals(self._key("specs")).hvals(self._key("steps")).hvals(self._key("waits"))
+            if outputs:
+                pipe.hgetall(self._key("outputs")).lrange(self._key("history"), 0, -1)
+            record, specs, stored_steps, waits, *rest = pipe.execute()
+        state, request, report = self._checked(record)
+        texts, history = rest or ({}, [])
+        steps = {step.id: step for step in map(StepState.model_validate_json, stored_steps)}
+        tasks = sorted(map(Task.model_validate_json, specs), key=lambda task: steps[task.task_id].order)
+        return Snapshot(
+            state=RunState.model_validate_json(state),
+            request=RunRequest.model_validate_json(request),
+            report=StoredReport.model_validate_json(report) if report else None,
+            tasks={task.task_id: task for task in tasks},
+            steps=steps,
+            outputs={task_id.decode(): text.decode() for task_id, text in texts.items()},
+            waits=sorted(map(Wait.model_validate_json, waits), key=lambda w: (steps[w.step].order, w.position)),
+            history=[json.loads(item) for item in history],
+        )
+
+    def dependencies(self, task_ids: Sequence[str]) -> list[Dependency]:
+        if not task_ids:
+            return []
+        with self._redis.pipeline() as pipe:
+            pipe.hmget(self._key("specs"), task_ids).hmget(self._key("steps"), task_ids)
+            specs, steps, outputs = pipe.hmget(self._key("outputs"), task_ids).execute()
+        return [
+            Dependency(Task.model_validate_json(spec), StepState.model_validate_json(step), output and output.decode())
+            for spec, step, output in zip(specs, steps, outputs, strict=True)
+            if spec
+        ]
+
+    def step(self, step_id: str) -> StepState | None:
+        stored = self._redis.hget(self._key("steps"), step_id)
+        return StepState.model_validate_json(stored) if stored else None
+
+    def journal(self, step: StepState) -> list[JournalEntry]:
+        """All its epochs, oldest first."""
+        fields = [f"{step.id}/{number}" for number in range(1, step.entries + 1)]
+        stored = self._redis.hmget(self._key("journal"), fields) if fields else []
+        return [JournalEntry.model_validate_json(entry) for entry in stored]
+
+    def findings(self) -> list[dict[str, Any]]:
+        return sorted(map(json.loads, self._redis.hvals(self._key("findings"))), key=lambda finding: finding["number"])
+
+    def events(self, after: str | None) -> tuple[list[Event], RunState]:
+        """A page of events, and the run's state at that same instant."""
+        with self._redis.pipeline() as pipe:
+            pipe.hmget(self._key("record"), "format", "state")
+            record, entries = pipe.xrange(
+                self._key("events"), f"({after}" if after else "-", count=EVENT_PAGE
+            ).execute()
+        state = RunState.model_validate_json(self._checked(record)[0])
+        return [self._event(event_id.decode(), fields[b"event"]) for event_id, fields in entries], state
+
+    def _event(self, event_id: str, stored: bytes) -> Event:
+        return Event(id=event_id, run_id=self.run_id, time=int(event_id.partition("-")[0]), **json.loads(stored))
+
+    def _key(self, part: RunPart) -> str:
+        return self._keys.run(self.run_id, part)
+
+    def _fields(self, *names: str) -> list[Any]:
+        return self._checked(self._redis.hmget(self._key("record"), "format", *names))
+
+    def _checked(self, record: list[Any]) -> list[Any]:
+        if record[0] is None:
+            raise not_found(self.run_id)
+        if int(record[0]) > FORMAT:
+            raise newer_format(self.run_id)
+        return record[1:]

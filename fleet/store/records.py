@@ -1,0 +1,147 @@
+"""The stored shapes. A change to them needs a new FORMAT, here and in lua/record.lua, with a fixture."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import Field, JsonValue
+
+from fleet.frozen import Frozen
+from fleet.plans.schema import RESERVED_PREFIX, Task
+from fleet.settings import RunLimits
+from fleet.states import RunStatus, TaskStatus
+
+FORMAT = 1
+PLAN_STEP = f"{RESERVED_PREFIX}plan"
+MERGE_STEP = f"{RESERVED_PREFIX}merge"
+NOTIFY_STEP = f"{RESERVED_PREFIX}notify"
+REMEMBER_STEP = f"{RESERVED_PREFIX}remember:"
+
+
+class RunRequest(Frozen):
+    """What was asked for."""
+
+    goal: str
+    limits: RunLimits
+    supplied_plan: bool = False
+    hold: bool = False
+    workspace: str | None = None
+    after: str | None = None
+    scope: str = ""
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
+    context: dict[str, JsonValue] = Field(default_factory=dict)
+    output_schema: dict[str, Any] | None = None
+    # `module:name` of the pydantic model behind the schema.
+    output_model: str | None = None
+    # Celery signatures of the host's tasks to call when the run ends.
+    on_end: dict[str, Any] | None = None
+
+
+class RunState(Frozen):
+    """Times are milliseconds on Redis's clock."""
+
+    uid: str
+    fingerprint: str
+    number: int
+    revision: int
+    status: RunStatus
+    lane: str
+    created_at: int
+    ended_at: int | None = None
+    error: str | None = None
+    plan_version: int
+    report_task: str | None = None
+    # Tasks that models have made, which `max_tasks` bounds.
+    made: int
+    chores: int
+    # The roles whose queues it has used.
+    roles: dict[str, str]
+    out_of_time: bool = False
+    had_second_chance: bool = False
+
+
+class StepState(Frozen):
+    id: str
+    kind: Literal["plan", "task", "merge", "chore"]
+    role: str
+    order: int
+    phase: Literal["blocked", "held", "queued", "sent", "leased", "parked", "done"]
+    status: TaskStatus
+    epoch: int
+    attempts: int
+    first_entry: int
+    entries: int
+    replaced: str | None = None
+    worker: str | None = None
+    takeovers: int = 0
+    taken_over: bool = False
+    # Workers lost in a row with no progress made.
+    crashes: int = 0
+    sheltered: bool = False
+    # It has started a tool that is unsafe to repeat.
+    unsafe: bool = False
+    # Another task subscribes to its findings, or will run its code.
+    publishes: bool = False
+    is_code: bool = False
+    single_try: bool = False
+    error: str | None = None
+    cause: str | None = None
+    details: str = "{}"
+    ready_at: int | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(json.loads(self.details))
+
+    @property
+    def is_unstarted(self) -> bool:
+        return self.started_at is None and self.phase != "done"
+
+
+class Wait(Frozen):
+    id: str
+    step: str
+    position: int
+    kind: Literal["question", "plan", "tool"]
+    text: str | None = None
+    tool: str | None = None
+    # JSON text, which Lua would not keep exactly.
+    arguments: str = "{}"
+    expires_at: int | None = None
+
+
+class StoredReport(Frozen):
+    text: str
+    value: Any = None
+    untraced: list[str] = Field(default_factory=list)
+    warnings: list[str] = Field(default_factory=list)
+
+
+class EarlierTask(Frozen):
+    task: Task
+    output: str
+    metadata: dict[str, Any]
+
+
+class EarlierRun(Frozen):
+    """What a follow-up keeps of the run before it, so that deleting that run does it no harm."""
+
+    goal: str
+    report: str | None
+    succeeded: list[EarlierTask]
+
+
+class Presence(Frozen):
+    """A worker's last heartbeat."""
+
+    id: str
+    queues: dict[str, bool]
+    # The steps whose messages it has received and not yet finished, or is about to send.
+    holds: dict[str, bool]
+    # JSON text: each role that it knows, with its allow-list.
+    role_tools: str
+    concurrency: int
+    beat: int
+    lease: int
+    seen_at: int

@@ -1,0 +1,71 @@
+"""Every change to a run is one operation of one Lua script, so it is atomic."""
+
+import json
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.resources import files
+from typing import Any
+
+from redis import Redis
+from redis.commands.core import Script
+
+from fleet.errors import NewerFormat, RunNotFound
+from fleet.store.keys import Keys
+
+# Each file uses what the ones before it define.
+_FILES = ("record", "queues", "graph", "runs", "steps", "waits", "reconcile", "main")
+
+
+class Declined(Exception):
+    """The record did not allow the operation: its claim is `revoked`, its reading `stale`, or its run `unfinished`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Answer:
+    value: Any
+    # What the caller must now hand to Celery. The record already counts it as sent.
+    messages: list[dict[str, Any]]
+    relays: list[dict[str, Any]]
+    declined: str | None
+
+
+def not_found(run_id: str) -> RunNotFound:
+    return RunNotFound(f"There is no run {run_id!r}. `fleet runs` lists them.")
+
+
+def newer_format(run_id: str) -> NewerFormat:
+    return NewerFormat(f"Run {run_id!r} was stored in a newer format. Upgrade celery-fleet to open it.")
+
+
+def stated(**fields: Any) -> dict[str, Any]:
+    """Without the fields that are None, since JSON's null is true in Lua."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+@cache
+def _source() -> str:
+    return "\n".join((files(__package__) / "lua" / f"{name}.lua").read_text("utf-8") for name in _FILES)
+
+
+class Scripts:
+    def __init__(self, redis: Redis, keys: Keys, lane: str) -> None:
+        self._redis = redis
+        self._address = (keys.prefix, lane)
+
+    @cached_property
+    def _script(self) -> Script:
+        return self._redis.register_script(_source())
+
+    def run(self, operation: str, **arguments: Any) -> Answer:
+        encoded = json.dumps(stated(**arguments), ensure_ascii=False, separators=(",", ":"))
+        answer = json.loads(self._script(args=(*self._address, operation, encoded)))
+        declined = answer.get("refused")
+        if declined == "missing":
+            raise not_found(arguments["run_id"])
+        if declined == "newer":
+            raise newer_format(arguments["run_id"])
+        return Answer(answer.get("value"), list(answer["messages"]), list(answer["relays"]), declined)

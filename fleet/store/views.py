@@ -1,0 +1,86 @@
+"""From the record to what readers are shown."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from fleet.results import Approval, MissingTask, RunResult, RunSummary, TaskResult, Usage
+from fleet.states import TaskStatus
+from fleet.store.reader import Snapshot
+from fleet.store.records import RunRequest, RunState, StepState, Wait
+from fleet.store.scripts import stated
+
+
+def summary(run_id: str, state: RunState, request: RunRequest) -> RunSummary:
+    return RunSummary(
+        run_id=run_id,
+        status=state.status,
+        goal=request.goal,
+        scope=request.scope,
+        metadata=request.metadata,
+        created_at=datetime.fromtimestamp(state.created_at / 1000, UTC),
+        ended_at=_moment(state.ended_at),
+    )
+
+
+def missing_tasks(now: Snapshot) -> list[MissingTask]:
+    steps = (now.steps[task_id] for task_id in now.tasks)
+    return [
+        MissingTask(task_id=step.id, reason=step.error or step.status)
+        for step in steps
+        if step.status.is_final and step.status != TaskStatus.SUCCEEDED
+    ]
+
+
+def result(
+    run_id: str, now: Snapshot, *, usage_by_task: dict[str, Usage], warnings: list[str], **more: Any
+) -> RunResult:
+    tasks = [
+        TaskResult(
+            task_id=task_id,
+            role=task.role,
+            goal=task.goal,
+            depends_on=list(task.depends_on),
+            status=now.steps[task_id].status,
+            output=now.outputs.get(task_id),
+            error=now.steps[task_id].error,
+            metadata=_metadata(now.steps[task_id]),
+            usage=usage_by_task.get(task_id) or Usage(),
+        )
+        for task_id, task in now.tasks.items()
+    ]
+    report = now.report
+    task_warnings = [task.metadata["warning"] for task in tasks if "warning" in task.metadata]
+    return RunResult(
+        **dict(summary(run_id, now.state, now.request)),
+        report=report.text if report else None,
+        output=report.value if report else None,
+        error=now.state.error,
+        question=next((wait.text for wait in now.waits if wait.kind == "question"), None),
+        approvals=[_approval(wait) for wait in now.waits if wait.kind != "question"],
+        sources=list(dict.fromkeys(source for task in tasks for source in task.metadata.get("sources", ()))),
+        missing_tasks=missing_tasks(now),
+        untraced_figures=report.untraced if report else [],
+        warnings=[*warnings, *task_warnings, *(report.warnings if report else ())],
+        tasks=tasks,
+        history=now.history,
+        **more,
+    )
+
+
+def _metadata(step: StepState) -> dict[str, Any]:
+    times = {name: value / 1000 for name in ("ready_at", "started_at", "ended_at") if (value := getattr(step, name))}
+    known = stated(attempts=step.attempts, worker=step.worker, cause=step.cause, takeovers=step.takeovers or None)
+    return {**known, **step.metadata, **times}
+
+
+def _approval(wait: Wait) -> Approval:
+    task_id = wait.step if wait.kind == "tool" else None
+    arguments = json.loads(wait.arguments)
+    return Approval(
+        id=wait.id, task_id=task_id, tool=wait.tool, arguments=arguments, expires_at=_moment(wait.expires_at)
+    )
+
+
+def _moment(milliseconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None
