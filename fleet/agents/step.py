@@ -2,12 +2,32 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar
 
 from fleet.models.exchange import Reply, Request
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ask:
+    """Something that only a person can decide. The decision is recorded under `decision/ID`."""
+
+    id: str
+    kind: Literal["question", "plan", "tool"]
+    text: str | None = None
+    tool: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+class Waiting(BaseException):
+    """Ends this run of the step. It runs again when one of `asks` is decided."""
+
+    def __init__(self, *asks: Ask, plan: str | None = None) -> None:
+        self.asks = asks
+        self.plan = plan
 
 
 class Step(Protocol):
@@ -24,6 +44,9 @@ class Step(Protocol):
     def recorded(self, key: str) -> Any:
         """The value recorded under `key`, or None."""
 
+    def ask_id(self, key: str) -> str:
+        """A short id for an `Ask`, the same whenever the step reaches this key, and unlike any other's."""
+
     def complete(self, key: str, request: Request) -> Reply:
         """One model call, recorded under `key`. Raises `ModelError`, which is not recorded."""
 
@@ -34,6 +57,9 @@ class Step(Protocol):
 
     def attempt(self, number: int, *, seconds: float) -> AbstractContextManager[None]:
         """One try at a task. Raises `TimeoutError` when it has worked for `seconds`, unless that is zero."""
+
+    def if_time_is_up(self, error: Exception) -> AbstractContextManager[None]:
+        """Raises `error` in place of the attempt's `TimeoutError`, if that comes within this block."""
 
     def emit(self, type: str, text: str, **data: Any) -> None:
         """Add to the run's event stream."""

@@ -54,7 +54,7 @@ class Role(RoleSettings):
 
     def __init__(self, name: str, **options: Any) -> None:
         try:
-            super().__init__(name=name, **options)  # type: ignore[call-arg]
+            super().__init__(name=name, **options)
         except ValidationError as error:
             raise SettingsError(f"Role {name!r}: {describe_errors(error)}.") from None
 

@@ -23,7 +23,7 @@ class Settings(Section):
     stream: bool = False
     redis_url: str | None = Field(default=None, repr=False)
     broker_url: str | None = Field(default=None, repr=False)
-    redis_connections: Annotated[int, Field(ge=8)] = 16
+    redis_connections: Annotated[int, Field(ge=13)] = 16
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fleet"
     home: Path = Field(default=Path(".fleet"), validate_default=True)
     app: str | None = None

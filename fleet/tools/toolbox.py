@@ -78,6 +78,10 @@ class Toolbox:
             self._by_role[role.name] = (role.tools, tools)
         return dict(tools)
 
+    def names(self, role: Role) -> list[str] | None:
+        """The role's allow-list, without connecting to anything. None if only an MCP server can tell."""
+        return None if any(map(self._server, role.tools)) else [self._name(reference) for reference in role.tools]
+
     def needs_approval(self, role: Role, tool: Tool) -> bool:
         return any(
             tool.name in ([t.name for t in self._resolve(name)] if self._server(name) else [self._name(name)])

@@ -1,0 +1,118 @@
+"""The agent loop: ask the model, run its calls, and go on until it answers in text."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from fleet.agents.attempts import Failed
+from fleet.agents.desk import Desk, signature
+from fleet.agents.prompts import render
+from fleet.agents.step import Step
+from fleet.models.exchange import Message, Reply, Request, ToolCall
+from fleet.tools.definition import ToolResult
+
+# The same call with the same result this many times is a loop. Polling, where the result changes, is not.
+MOST_REPEATS = 4
+
+
+@dataclass
+class History:
+    messages: list[Message]
+    model: str | None = None
+    sources: list[str] = field(default_factory=list)
+    # The arguments of each accepted `propose_tasks` call.
+    proposals: list[dict[str, Any]] = field(default_factory=list)
+    findings_seen: int = 0
+    repeats: dict[str, int] = field(default_factory=dict)
+    is_paging: bool = False
+
+
+class Conversation:
+    """A retry goes on from the same history, so that no turn is paid for twice."""
+
+    def __init__(
+        self,
+        step: Step,
+        opening: Request,
+        desk: Desk,
+        *,
+        read_findings: Callable[[], list[dict[str, Any]]] | None = None,
+    ) -> None:
+        self._step = step
+        self._opening = opening
+        self._desk = desk
+        self._read_findings = read_findings
+        self.history = History(list(opening.messages))
+
+    def draft(self, key: str) -> str:
+        most, called = self._opening.role.max_turns, list[str]()
+        for turn in range(1, most + 1):
+            turn_key = f"{key}/{turn}"
+            self._hear_findings(turn_key)
+            if turn == most > 1:
+                self._tell(render("last_turn"))
+            reply = self._step.complete(turn_key, self._request())
+            self.history.model = reply.model
+            if not reply.calls:
+                self.history.messages.append(reply.message)
+                return reply.text
+            if turn < most:
+                self._answer_calls(turn_key, reply, called)
+        raise Failed(f"It gave no answer within its limit of {most} turns.", cause="turns", final=True)
+
+    def save(self) -> dict[str, Any]:
+        return asdict(replace(self.history, is_paging=self._desk.is_paging))
+
+    def restore(self, saved: dict[str, Any], reason: str) -> None:
+        self.history = History(**{**saved, "messages": list(saved["messages"])})
+        self._desk.is_paging = self.history.is_paging
+        self._answer_open_calls()
+        self._tell(render("retry", reason=reason))
+
+    def _request(self) -> Request:
+        tools = [tool.definition for tool in self._desk.tools.values()]
+        schema = None if tools else self._opening.schema
+        return replace(self._opening, messages=list(self.history.messages), tools=tools, schema=schema)
+
+    def _answer_calls(self, key: str, reply: Reply, called: list[str]) -> None:
+        history = self.history
+        history.messages.append(reply.message)
+        results = self._desk.run(key, reply.calls, called)
+        looping = None
+        for index, (call, result) in enumerate(zip(reply.calls, results, strict=True)):
+            content = self._desk.shown(f"{key}/{index}", result)
+            history.messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
+            history.sources = list(dict.fromkeys([*history.sources, *result.sources]))
+            if call.name == "propose_tasks" and not result.failed:
+                history.proposals = [*history.proposals, call.arguments]
+            if self._count_repeats(call, result) >= MOST_REPEATS:
+                looping = call.name
+        if looping:
+            raise Failed(
+                f"It repeated the same call to {looping}, with the same result, and was stopped.", cause="loop"
+            )
+
+    def _count_repeats(self, call: ToolCall, result: ToolResult) -> int:
+        name = signature(call) + hashlib.sha256(result.text.encode()).hexdigest()[:8]
+        self.history.repeats = {**self.history.repeats, name: self.history.repeats.get(name, 0) + 1}
+        return self.history.repeats[name]
+
+    def _answer_open_calls(self) -> None:
+        """An attempt that ended among its calls leaves them without results, which no endpoint accepts."""
+        text = "The attempt ended during this turn. This call may or may not have been made."
+        calls: Sequence[dict[str, Any]] = self.history.messages[-1].get("tool_calls") or ()
+        self.history.messages += [{"role": "tool", "tool_call_id": call["id"], "content": text} for call in calls]
+
+    def _hear_findings(self, key: str) -> None:
+        if read := self._read_findings:
+            findings = self._step.once(f"{key}/findings", lambda: read()[self.history.findings_seen :])
+            if findings:
+                self.history.findings_seen += len(findings)
+                self._tell(render("findings", findings=findings))
+
+    def _tell(self, text: str) -> None:
+        messages = self.history.messages
+        if messages[-1]["role"] == "user":  # some chat templates refuse two user turns in a row
+            text = f"{messages.pop()['content']}\n\n{text}"
+        messages.append({"role": "user", "content": text})

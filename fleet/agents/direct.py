@@ -1,0 +1,65 @@
+"""Tasks that need no model: a role that is a function, and code that is run as it was reviewed."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pydantic_core
+
+from fleet.agents.attempts import Failed
+from fleet.agents.desk import Desk
+from fleet.agents.inputs import Input
+from fleet.agents.step import Step
+from fleet.models.exchange import ToolCall
+from fleet.names import load_object
+from fleet.plans.code import fenced_code
+from fleet.plans.schema import Task
+from fleet.settings.roles import Reference
+from fleet.tools.toolbox import Toolbox
+
+
+class Direct:
+    """A drafter with nothing to carry from one attempt to the next."""
+
+    def __init__(self, draft: Callable[[str], str]) -> None:
+        self._draft = draft
+
+    def draft(self, key: str) -> str:
+        return self._draft(key)
+
+    def save(self) -> None:
+        return None
+
+    def restore(self, saved: Any, reason: str) -> None:
+        pass
+
+
+def call_function(step: Step, toolbox: Toolbox, reference: Reference, task: Task, inputs: Sequence[Input]) -> Direct:
+    """The function takes the outputs by task id, and the task too if it has a second parameter."""
+    function = load_object(reference) if isinstance(reference, str) else reference
+    outputs = {each.task_id: each.output for each in inputs if each.output is not None}
+    arguments = (outputs, task)[: len(inspect.signature(function).parameters)]
+
+    def call() -> str:
+        try:
+            value = toolbox.run_function(function, *arguments, seconds=0)
+            return value if isinstance(value, str) else pydantic_core.to_json(value).decode()
+        except Exception as error:
+            raise Failed(f"Its function raised {type(error).__name__}: {error}", cause="error") from error
+
+    return Direct(lambda key: step.once(f"{key}/result", call))
+
+
+def run_code(desk: Desk, source: str, inputs: Sequence[Input]) -> Direct:
+    def run(key: str) -> str:
+        output = next((each.output for each in inputs if each.task_id == source), None)
+        try:
+            code = fenced_code(output or "")
+        except ValueError as error:
+            raise Failed(f"Task {source} left no code to run: {error}", cause="error", final=True) from None
+        [result] = desk.run(key, [ToolCall(id=key, name="run_python", arguments={"code": code})], [])
+        if result.failed:
+            raise Failed(f"The code of task {source} failed: {result.text[-2000:]}", cause="error", final=True)
+        return result.text
+
+    return Direct(run)

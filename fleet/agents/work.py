@@ -1,0 +1,110 @@
+"""One task, from its brief to its output."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.agents.asking import conversation
+from fleet.agents.attempts import Drafter, Failed, run_attempts
+from fleet.agents.conversation import Conversation, History
+from fleet.agents.desk import Desk
+from fleet.agents.direct import call_function, run_code
+from fleet.agents.inputs import ALL_INPUTS, Fitted, Input, fit
+from fleet.agents.prompts import render
+from fleet.agents.review import fit_schema, review, run_check
+from fleet.agents.step import Step
+from fleet.models.exchange import Request
+from fleet.plans.code import fenced_code
+from fleet.plans.schema import Task
+from fleet.settings import Role
+from fleet.tools.definition import Tool, ToolContext
+from fleet.tools.toolbox import Toolbox
+
+_WRITING_TOOLS = ("write_file", "run_python")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """All that a task may know and use."""
+
+    goal: str
+    task: Task
+    role: Role
+    reviewer: Role
+    inputs: Sequence[Input]
+    tools: dict[str, Tool]
+    approve: Collection[str]
+    toolbox: Toolbox
+    context: ToolContext
+    redact: Callable[[str], str]
+    memory: str = ""
+    read_findings: Callable[[], list[dict[str, Any]]] | None = None
+    # Another task will run the code in this one's output.
+    is_code: bool = False
+    # A further check of the JSON value, which refuses with ValueError.
+    check_value: Callable[[Any], object] | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    output: str
+    history: History = field(default_factory=lambda: History([]))
+
+
+def do_task(step: Step, job: Assignment) -> Done:
+    """Raises `Failed` when the task has failed for good."""
+    task, role = job.task, job.role
+    fitted = fit(job.inputs)
+    desk = _desk(step, job, job.tools, fitted, approve=job.approve)
+    drafter: Drafter
+    if role.function is not None:
+        drafter = call_function(step, job.toolbox, role.function, task, job.inputs)
+    elif task.run_code_from:
+        drafter = run_code(desk, task.run_code_from, job.inputs)
+    else:
+        messages = conversation(render("work_system", instructions=role.instructions), _brief(job, fitted, job.tools))
+        request = Request(role=role, purpose="work", messages=messages, schema=task.output_schema)
+        drafter = Conversation(step, request, desk, read_findings=job.read_findings)
+
+    def judge(draft: str, key: str, attempt: int) -> str:
+        if task.output_schema is not None:
+            draft = fit_schema(draft, task.output_schema, job.check_value)
+        if job.is_code:
+            _require_code(draft)
+        run_check(step, key, job.toolbox, role, draft)
+        if role.review or task.review:
+            tools = _reading_tools(job)
+            reviewers_desk, brief = _desk(step, job, tools, fitted), _brief(job, fitted, tools)
+            review(step, key, attempt, reviewer=job.reviewer, desk=reviewers_desk, brief=brief, draft=draft)
+        return draft
+
+    output = run_attempts(step, drafter, judge, retries=role.retries, seconds=role.soft_time_limit)
+    return Done(output, drafter.history) if isinstance(drafter, Conversation) else Done(output)
+
+
+def _desk(step: Step, job: Assignment, tools: dict[str, Tool], fitted: Fitted, approve: Collection[str] = ()) -> Desk:
+    references = fitted.references
+    return Desk(step, job.toolbox, job.context, tools, approve=approve, references=references, redact=job.redact)
+
+
+def _brief(job: Assignment, fitted: Fitted, tools: Collection[str]) -> str:
+    path = None
+    if fitted.references and "run_python" in tools:
+        path = job.context.workspace.provide(ALL_INPUTS, fitted.references[ALL_INPUTS].encode())
+    return render("work", goal=job.goal, task=job.task, inputs=fitted, inputs_path=path, memory=job.memory)
+
+
+def _reading_tools(job: Assignment) -> dict[str, Tool]:
+    toolbox, reviewer = job.toolbox, job.reviewer
+    return {
+        name: tool
+        for name, tool in toolbox.for_role(reviewer).items()
+        if name not in _WRITING_TOOLS and not tool.unsafe and not toolbox.needs_approval(reviewer, tool)
+    }
+
+
+def _require_code(draft: str) -> None:
+    try:
+        fenced_code(draft)
+    except ValueError as error:
+        raise Failed(f"The output must hold the code to run: {error}", cause="rejected") from None

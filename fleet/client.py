@@ -1,0 +1,178 @@
+"""The way in: a fleet's roles and settings, and its runs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import BaseModel
+
+from fleet import submission as submitting
+from fleet.engine.services import Services
+from fleet.errors import InputError, RunNotFound, SettingsError
+from fleet.models.usage import read_scope_usage
+from fleet.names import load_object, unknown_name
+from fleet.results import QueueDepth, RunSummary, Usage
+from fleet.run import Run
+from fleet.settings import Role, Settings, load_settings
+from fleet.settings.roles import layer_roles
+from fleet.states import RunStatus
+from fleet.store.connection import explained
+from fleet.submission import PlanLike, Submission
+
+if TYPE_CHECKING:
+    from fleet.agents.templates import Template
+    from fleet.memory.shared import SharedMemory
+
+MOST_RUNS_A_PAGE = 1000
+
+
+class Fleet:
+    """Making one connects to nothing. It may be shared by threads, and used after a fork."""
+
+    def __init__(
+        self,
+        *,
+        roles: Iterable[Role] = (),
+        templates: Iterable["Template"] = (),
+        settings: Settings | Mapping[str, Any] | None = None,
+    ) -> None:
+        """A mapping of `settings` is laid over the settings file and the environment."""
+        self.settings = settings if isinstance(settings, Settings) else load_settings(settings)
+        self.roles = layer_roles(self.settings.roles.items(), ((role.name, role) for role in roles))
+        self.templates = tuple(templates)
+        self.services = Services(self.settings, self.roles, self.templates)
+
+    @classmethod
+    def local(
+        cls,
+        *,
+        roles: Iterable[Role] = (),
+        templates: Iterable["Template"] = (),
+        settings: Settings | Mapping[str, Any] | None = None,
+    ) -> AbstractContextManager["Fleet"]:
+        """A fleet with a private Redis and worker, which stop at the end of the `with` block."""
+        from fleet.local import private_fleet
+
+        return private_fleet(cls(roles=roles, templates=templates, settings=settings))
+
+    @property
+    def celery(self) -> Any:
+        """Fleet's own Celery app, for `celery -A` and Flower."""
+        return self.services.celery
+
+    @property
+    def memory(self) -> "SharedMemory":
+        return self.services.memory
+
+    def submit(
+        self,
+        goal: str = "",
+        *,
+        plan: PlanLike | None = None,
+        id: str | None = None,
+        workspace: str | Path | None = None,
+        files: Mapping[str, bytes | str] | None = None,
+        after: str | None = None,
+        scope: str = "",
+        metadata: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+        limits: Mapping[str, Any] | None = None,
+        output: type[BaseModel] | dict[str, Any] | None = None,
+        hold: bool = False,
+    ) -> Run:
+        """Start a run, and return at once. The same `id` with the same request gives the run that exists.
+
+        Args:
+            plan: Runs as it is, with no planner.
+            workspace: A folder that the workers can see. Without it, the run has an empty one.
+            files: Contents by name, sent to the workers with no shared disk.
+            after: The id of a run to follow up.
+            scope: The tenant or user. Scopes take turns in the queues, and share no memory.
+            metadata: Kept with the run, for you.
+            context: Given to tools, and never shown to a model.
+            limits: Those of `[limits]` that belong to a run.
+            output: A pydantic model or a JSON Schema for the result's `output`.
+            hold: Wait for a person to approve the plan.
+        """
+        about = {"scope": scope, "metadata": metadata, "context": context, "limits": limits}
+        inputs = {"plan": plan, "workspace": workspace, "files": files, "after": after}
+        return self.start(self.prepare(goal, id=id, output=output, hold=hold, **about, **inputs))
+
+    def prepare(self, goal: str = "", **options: Any) -> Submission:
+        """The checks of `submit`, with nothing started."""
+        return submitting.prepare(self.services, goal, **options)
+
+    def start(self, submission: Submission) -> Run:
+        with explained(self.services.url):
+            submitting.start(self.services, submission)
+        return Run(self.services, submission.run_id, submission.output_model)
+
+    def get(self, id: str, *, output: type[BaseModel] | None = None) -> Run:
+        """Raises `RunNotFound`. With `output`, the result's value is an object of that model."""
+        submitting.check_run_id(id)
+        with explained(self.services.url):
+            self.services.reader(id).state()
+        return Run(self.services, id, output)
+
+    def runs(
+        self, *, scope: str | None = None, status: str | None = None, limit: int = 50, before: str | None = None
+    ) -> list[RunSummary]:
+        """Newest first. For the next page, pass the last id of this one as `before`."""
+        if status is not None and status not in list(RunStatus):
+            raise InputError(f"Cannot list runs: {unknown_name('status', status, map(str, RunStatus))}.")
+        if not 1 <= limit <= MOST_RUNS_A_PAGE:
+            raise InputError(f"A page holds 1 to {MOST_RUNS_A_PAGE:,} runs.")
+        wanted, found = RunStatus(status) if status else None, []
+        with explained(self.services.url):
+            for run_id in self.services.overview.run_ids(scope=scope, status=wanted, limit=limit, before=before):
+                with suppress(RunNotFound):  # deleted just now
+                    found.append(Run(self.services, run_id).summary())
+        return found
+
+    def queues(self) -> list[QueueDepth]:
+        with explained(self.services.url):
+            return self.services.overview.queues(name for name in self.roles if name != "reviewer")
+
+    def workers(self) -> list[dict[str, Any]]:
+        """The live workers: each one's id, the roles whose queues it takes, and its concurrency."""
+        with explained(self.services.url):
+            workers = self.services.overview.workers()
+        return [{"id": each.id, "roles": sorted(each.queues), "concurrency": each.concurrency} for each in workers]
+
+    def usage(self, scope: str = "") -> Usage:
+        """All that a scope has used, deleted runs included."""
+        with explained(self.services.url):
+            return read_scope_usage(self.services.redis, self.services.keys, scope)
+
+    def delete_scope(self, scope: str) -> None:
+        """Cancel and delete the scope's runs, with their files, its memory and its usage."""
+        while page := self.runs(scope=scope, limit=MOST_RUNS_A_PAGE):
+            for summary in page:
+                with suppress(RunNotFound):
+                    run = Run(self.services, summary.run_id)
+                    run.cancel()
+                    run.delete()
+        with explained(self.services.url):
+            self.memory.delete_scope(scope)
+            self.services.redis.delete(self.services.keys.scope(scope, "usage"))
+
+    def work(self, roles: Sequence[str] = (), *, concurrency: int | None = None, pool: str | None = None) -> int:
+        """Be a worker until stopped. For the gevent pool, patch before any other import, as `fleet worker` does."""
+        from fleet.engine.worker import run_worker
+
+        return run_worker(self.services, roles, concurrency=concurrency, pool=pool)
+
+    def close(self) -> None:
+        self.services.close()
+
+
+def configured_fleet() -> Fleet:
+    """The fleet that `app` names in the settings, or else the settings' own."""
+    settings = load_settings()
+    if not settings.app:
+        return Fleet(settings=settings)
+    named = load_object(settings.app if ":" in settings.app else f"{settings.app}:fleet")
+    if not isinstance(named, Fleet):
+        raise SettingsError(f"{settings.app!r} is a {type(named).__name__}. Name a Fleet, as 'package.module:name'.")
+    return named

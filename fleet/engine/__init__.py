@@ -1,0 +1,1 @@
+"""Running the record's steps on Celery."""

@@ -1,0 +1,146 @@
+"""Fleet's own Celery app. It takes nothing from the host's app, configuration or `CELERY_*` variables."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from celery import Celery
+from celery.app.amqp import AMQP
+from celery.backends.redis import RedisBackend
+from celery.loaders.base import BaseLoader
+from kombu import Exchange, Queue
+from kombu.pools import ProducerPool
+from redis import Redis
+
+from fleet.settings import Settings
+from fleet.settings.roles import CONTROL
+from fleet.store.connection import CONNECT_SECONDS, REPLY_SECONDS
+from fleet.store.overview import queue_name
+
+PUBLISHERS = 2
+
+
+class ChordBackend(RedisBackend):  # type: ignore[misc]
+    """Counts the members of chords, and nothing else: results live in the run's record."""
+
+    def __init__(self, app: "FleetCelery", url: str | None = None) -> None:
+        super().__init__(app=app)
+        self.client = app.redis
+        self.group_keyprefix = f"{app.fleet_settings.prefix}:chord:".encode()
+
+    def set_chord_size(self, group_id: str, chord_size: int) -> None:
+        """The record writes it, in the transaction that installs the plan."""
+
+    def on_task_call(self, producer: Any, task_id: str) -> None:
+        """Nobody waits for a result here, so nothing is subscribed to."""
+
+    def add_pending_result(self, result: Any, weak: bool = False, start_drainer: bool = True) -> Any:
+        return result
+
+    def remove_pending_result(self, result: Any) -> Any:
+        return result
+
+    def store_result(self, task_id: str, result: Any, state: str, *args: Any, **kwargs: Any) -> Any:
+        return result
+
+
+class _NoConfigModule(BaseLoader):  # type: ignore[misc]
+    def read_configuration(self, env: str = "") -> dict[str, Any]:
+        return {}
+
+
+class _OwnProducers(AMQP):  # type: ignore[misc]
+    @property
+    def producer_pool(self) -> Any:
+        return self.app.pools()[1]
+
+
+class FleetCelery(Celery):  # type: ignore[misc]
+    def __init__(self, settings: Settings, redis: Redis, roles: Iterable[str]) -> None:
+        super().__init__(
+            "fleet", loader=_NoConfigModule, amqp=_OwnProducers, set_as_current=False, fixups=[], autofinalize=True
+        )
+        self.fleet_settings = settings
+        self.redis = redis
+        self._pools: tuple[int, Any, Any] | None = None
+        self._broker = _broker_url(settings)
+        self.conf.update(_configuration(settings, self._broker, roles))
+
+    def _get_backend(self) -> ChordBackend:
+        return ChordBackend(self)
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(url or self._broker, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(url or self._broker, **options)
+
+    def pools(self) -> tuple[Any, Any]:
+        """This process's own. Kombu's are shared with the host's app, and are not renewed by a plain fork."""
+        if self._pools is None or self._pools[0] != os.getpid():
+            connections = self.connection_for_write().Pool(self.conf.broker_pool_limit)
+            self._pools = (os.getpid(), connections, ProducerPool(connections, limit=connections.limit))
+        return self._pools[1:]
+
+    @property
+    def pool(self) -> Any:
+        return self.pools()[0]
+
+    def close(self) -> None:
+        if self._pools and self._pools[0] == os.getpid():
+            self._pools[1].force_close_all()
+        self._pools = None
+        super().close()
+
+
+def role_queue(role: str) -> Queue:
+    name = queue_name(role)
+    return Queue(name, Exchange(name), routing_key=name)
+
+
+def _broker_url(settings: Settings) -> str:
+    url = settings.broker_url or settings.redis_url or ""
+    parts = urlsplit(url)
+    query = parse_qs(parts.query)
+    if parts.scheme == "unix":
+        return f"redis+socket://{parts.netloc}{parts.path}?virtual_host={query.get('db', ['0'])[0]}"
+    if parts.scheme == "rediss" and "ssl_cert_reqs" not in query:
+        # Kombu would otherwise accept any certificate.
+        return f"{url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
+    return url
+
+
+def _configuration(settings: Settings, broker: str, roles: Iterable[str]) -> dict[str, Any]:
+    names = [settings.prefix, settings.lane] if settings.lane else [settings.prefix]
+    redis_transport = {
+        # The default fleet's queues are plain lists named after them.
+        "global_keyprefix": "" if names == ["fleet"] else ":".join([*names, "broker", ""]),
+        "priority_steps": [0],
+        "ack_emulation": False,
+        "socket_connect_timeout": CONNECT_SECONDS,
+        "socket_timeout": REPLY_SECONDS,
+    }
+    return {
+        "broker_url": broker,
+        "broker_transport_options": {"max_retries": 0, **(redis_transport if broker.startswith("redis") else {})},
+        "broker_pool_limit": PUBLISHERS,
+        "broker_connection_max_retries": None,
+        "broker_connection_retry_on_startup": True,
+        "broker_channel_error_retry": True,
+        "task_queues": [role_queue(role) for role in (*roles, CONTROL)],
+        "task_default_queue": queue_name(CONTROL),
+        "accept_content": ["json"],
+        # The reconciler sends again what is lost, far sooner than the broker would.
+        "task_acks_late": False,
+        "task_publish_retry_policy": {"max_retries": 1, "interval_start": 0, "interval_step": 0},
+        "task_ignore_result": True,
+        "result_backend_thread_safe": True,
+        "result_chord_expires": 0,
+        "worker_consumer": "fleet.engine.consumer:GatedConsumer",
+        "worker_prefetch_multiplier": 1,
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_cancel_long_running_tasks_on_connection_loss": False,
+        "worker_send_task_events": True,
+        "task_send_sent_event": True,
+    }

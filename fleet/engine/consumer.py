@@ -1,0 +1,129 @@
+"""A Celery consumer that takes a message only when it can start it.
+
+Celery's own prefetch is one number for all queues. It lets a rate-limited role fill it and starve the others, and lets
+a busy worker sit on messages that an idle one could run.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from celery import bootsteps
+from celery.worker import state
+from celery.worker.consumer import Consumer
+from kombu.utils.scheduling import round_robin_cycle
+
+from fleet.engine.canvas import RELAY
+from fleet.engine.celery_app import role_queue
+from fleet.engine.reconciler import Reconciler
+from fleet.settings.roles import CONTROL
+from fleet.store.overview import queue_name
+
+SERVING = ("planner", "merger")
+_SERVING_QUEUES = tuple(map(queue_name, SERVING))
+# How long one wait on the broker lasts. It is short while a queue is closed, since that may open at any moment.
+_OPEN_SECONDS = 0.5
+_CLOSED_SECONDS = 0.01
+_RECONNECT_SECONDS = 0.5
+
+
+class GatedConsumer(Consumer):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        app = options["app"]
+        for role in (*SERVING, CONTROL):
+            app.amqp.queues.select_add(role_queue(role))
+        app.steps["consumer"].add(_Gate)
+        super().__init__(*args, **options)
+        if self.conninfo.transport.driver_type != "redis":
+            self.initial_prefetch_count = 1
+
+    def start(self) -> None:
+        """The reconciler outlives each connection to the broker."""
+        with Reconciler(self.app.services, self).running():
+            super().start()
+
+    def ensure_connected(self, connection: Any) -> Any:
+        """Celery's own pauses grow to half a minute."""
+        options = dict(interval_start=_RECONNECT_SECONDS, interval_step=0, callback=state.maybe_shutdown)
+        return connection.ensure_connection(max_retries=None, **options)
+
+    def taken(self) -> list[Any]:
+        """The requests that are running here, or waiting for their `rate_limit`."""
+        buckets = [bucket for bucket in list(self.task_buckets.values()) if bucket]
+        return [*list(state.requests.values()), *(request for b in buckets for request, _ in list(b.contents))]
+
+    def closed_queues(self) -> set[str]:
+        queues = set(self.app.amqp.queues.consume_from)
+        taken = Counter(request.name for request in self.taken())
+        size = self.pool.num_processes
+        if taken.total() >= size:
+            return queues
+        closed = {name for name, bucket in self.task_buckets.items() if bucket and bucket.contents}
+        roles = queues - {RELAY, *_SERVING_QUEUES}
+        if sum(taken[name] for name in roles) >= self.app.conf.get("fleet_concurrency", size):
+            closed |= roles
+        serving = self.app.conf.get("fleet_serving_concurrency", size)
+        return closed | {name for name in _SERVING_QUEUES if taken[name] >= serving}
+
+    def create_task_handler(self, *args: Any, **options: Any) -> Callable[[Any], Any]:
+        handle: Callable[[Any], Any] = super().create_task_handler(*args, **options)
+        if self.conninfo.transport.driver_type == "redis":
+            return handle
+
+        def handle_if_open(message: Any) -> Any:
+            # RabbitMQ pushes, so a message may be on its way when its queue closes.
+            closed = message.delivery_info.get("routing_key") in self.closed_queues()
+            return message.requeue() if closed else handle(message)
+
+        return handle_if_open
+
+
+class _OpenQueues(round_robin_cycle):  # type: ignore[misc]
+    closed: ClassVar[set[str]] = set()
+
+    def consume(self, n: int) -> list[str]:
+        return [queue for queue in self.items[:n] if queue not in self.closed]
+
+
+class _Gate(bootsteps.StartStopStep):  # type: ignore[misc]
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: GatedConsumer) -> None:
+        (_gate_redis if consumer.conninfo.transport.driver_type == "redis" else _gate_amqp)(consumer)
+
+
+def _gate_redis(consumer: GatedConsumer) -> None:
+    """Leave the closed queues out of each BRPOP."""
+    channel = consumer.task_consumer.channel
+    cycle: Any = _OpenQueues(channel._queue_cycle.items)
+    channel._queue_cycle = cycle
+    pop = channel._brpop_start
+
+    def pop_open_queues(timeout: float | None = None) -> None:
+        cycle.closed = consumer.closed_queues()
+        pop(_CLOSED_SECONDS if cycle.closed else _OPEN_SECONDS)
+
+    channel._brpop_start = pop_open_queues
+    if consumer.hub is None:
+        drain = consumer.connection.drain_events
+        consumer.connection.drain_events = lambda timeout: drain(timeout=_CLOSED_SECONDS * 5)
+
+
+def _gate_amqp(consumer: GatedConsumer) -> None:
+    """Cancel the subscriptions to closed queues, and renew them when they open."""
+    subscriber, connection = consumer.task_consumer, consumer.connection
+
+    def resubscribe() -> set[str]:
+        closed = consumer.closed_queues() if consumer.task_consumer is subscriber else set()
+        for queue in subscriber.queues if consumer.task_consumer is subscriber else ():
+            if queue.name not in closed:
+                subscriber._basic_consume(queue, no_ack=False, nowait=False)
+            elif tag := subscriber._active_tags.pop(queue.name, None):
+                subscriber.channel.basic_cancel(tag)
+        return closed
+
+    if consumer.hub is not None:
+        consumer.hub.on_tick.add(resubscribe)
+        return
+    drain = connection.drain_events
+    connection.drain_events = lambda timeout: drain(timeout=_CLOSED_SECONDS if resubscribe() else _OPEN_SECONDS)

@@ -1,0 +1,219 @@
+"""A claimed step: its journal, its clock, and its way back to the record."""
+
+import contextvars
+import hashlib
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+from fleet.engine.interrupts import HandOver, Interrupter, Revoked, TimeUp
+from fleet.engine.patience import patiently
+from fleet.engine.services import Services
+from fleet.errors import RunNotFound
+from fleet.models.exchange import Caller, Reply, Request
+from fleet.plans.schema import Task
+from fleet.store.records import RunRequest, RunState, StepState
+from fleet.store.scripts import Declined, stated
+from fleet.threads.native import under_gevent
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_MOST_AT_ONCE = 16
+_waited: contextvars.ContextVar[list[float]] = contextvars.ContextVar("waited")
+
+
+class LeasedStep:
+    """The `Step` that agents are given."""
+
+    def __init__(self, services: Services, run_id: str, claimed: dict[str, Any], *, lease: int) -> None:
+        self.services = services
+        self.run_id = run_id
+        self.reader = services.reader(run_id)
+        self.state = StepState.model_validate(claimed["step"])
+        self.run = RunState.model_validate(claimed["run"])
+        self.request = RunRequest.model_validate_json(claimed["request"])
+        self.task = Task.model_validate_json(claimed["spec"]) if "spec" in claimed else None
+        # The task that this step's calls are counted to.
+        self.task_id = self.task.task_id if self.task else None
+        token = claimed["step"]["token"]
+        self.claim = dict(run_id=run_id, step=self.state.id, token=token, replaces=self.state.replaced, lease=lease)
+        self.interrupter = Interrupter()
+        self.soft_time_limit = 0.0
+        self.entries_seen = self.state.entries
+        self.on_progress: Callable[[], None] = lambda: None
+        numbered = enumerate(map(json.loads, claimed["journal"]), self.state.first_entry)
+        self._journal: dict[str, tuple[int, dict[str, Any]]] = {entry["key"]: (n, entry) for n, entry in numbered}
+        self._attempt = self.state.attempts
+
+    def once(self, key: str, produce: Callable[[], T], *, kind: str = "note") -> T:
+        if key not in self._journal:
+            self.interrupter.check()
+            started, waited = time.monotonic(), [0.0]
+            _waited.set(waited)
+            value = produce()
+            seconds = {"seconds": round(time.monotonic() - started, 4), "waited": round(waited[0], 4)}
+            self._record({"key": key, "kind": kind, "value": value, **seconds})
+        recorded: T = self._journal[key][1]["value"]
+        return recorded
+
+    def recorded(self, key: str) -> Any:
+        return self._journal[key][1]["value"] if key in self._journal else None
+
+    def ask_id(self, key: str) -> str:
+        name = f"{self.run.uid}/{self.state.id}/{self.state.first_entry}/{key}"
+        return hashlib.sha256(name.encode()).hexdigest()[:10]
+
+    def complete(self, key: str, request: Request) -> Reply:
+        def call() -> dict[str, Any]:
+            reply = self.services.gateway.complete(request, self.caller)
+            stored = reply.model_dump(mode="json", exclude_defaults=True)
+            if reply.message.get("content") == reply.text:
+                del stored["message"]["content"]
+            return {**stored, "purpose": request.purpose}
+
+        stored = self.once(key, call, kind="reply")
+        return Reply.model_validate({**stored, "message": {"content": stored.get("text", ""), **stored["message"]}})
+
+    @property
+    def caller(self) -> Caller:
+        limits = self.request.limits
+        return Caller(
+            run_id=self.run_id,
+            task_id=self.task_id,
+            scope=self.request.scope,
+            step=self.state.id,
+            claim=str(self.claim["token"]),
+            run_tokens=limits.run_tokens,
+            run_usd=limits.run_usd,
+            for_report=self.state.kind == "merge" or self.state.id == self.run.report_task,
+            waiting=self._waiting,
+        )
+
+    def parallel(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        jobs = [partial(contextvars.copy_context().run, work, item) for item in items]
+        if len(jobs) < 2:
+            return [job() for job in jobs]
+        was_parallel, self.interrupter.is_parallel = self.interrupter.is_parallel, True
+        try:
+            ended = (_on_greenlets if under_gevent() else _on_threads)([partial(_caught, job) for job in jobs])
+        finally:
+            self.interrupter.is_parallel = was_parallel
+        # Raised only now, so that one job's end does not throw away what the others have paid for.
+        for _, error in ended:
+            if error:
+                raise error
+        return [value for value, _ in ended]
+
+    def sleep(self, seconds: float) -> None:
+        if seconds:
+            with self.interrupter.waiting():
+                time.sleep(seconds)
+
+    @contextmanager
+    def attempt(self, number: int, *, seconds: float) -> Iterator[None]:
+        if number > self._attempt:
+            self._attempt = number
+            self.write("begin_attempt", number=number)
+        try:
+            with self.interrupter.time_limit(seconds):
+                yield
+        except TimeUp:
+            raise TimeoutError(f"It timed out: the soft time limit of {seconds:g} s was exceeded.") from None
+
+    @contextmanager
+    def if_time_is_up(self, error: Exception) -> Iterator[None]:
+        try:
+            yield
+        except TimeUp:
+            raise error from None
+
+    def emit(self, type: str, text: str, **data: Any) -> None:
+        self.write("emit", event=stated(type=type, task_id=self.task_id, text=text, data=data))
+
+    def read(self, act: Callable[[], T]) -> T:
+        """Anything else that asks Redis, and is safe to repeat."""
+        with self.interrupter.shielded():
+            try:
+                return patiently(act)
+            except RunNotFound:
+                raise Revoked from None
+
+    def write(self, operation: str, **arguments: Any) -> Any:
+        change = partial(self.services.change, operation, run_id=self.run_id, claim=self.claim, **arguments)
+        try:
+            return self.read(change)
+        except Declined as declined:
+            if declined.reason == "revoked":
+                raise Revoked from None
+            raise
+
+    def without_output(self, output: str) -> dict[str, Any] | None:
+        """The reply that became the output, less its text, so that a long output is stored once."""
+        for number, entry in reversed(self._journal.values()):
+            if entry["kind"] == "reply" and entry["value"].get("text") == output:
+                value = {**entry["value"], "text": "", "is_output": True}
+                return {"number": number, "entry": json.dumps({**entry, "value": value}, ensure_ascii=False)}
+        return None
+
+    def _record(self, entry: dict[str, Any]) -> None:
+        entry |= {"epoch": self.state.epoch, "attempt": self._attempt, "time": round(time.time(), 3)}
+        text = json.dumps(entry, ensure_ascii=False)
+        with self.interrupter.shielded():
+            number = self.write(
+                "record", entry=text, unsafe=entry["kind"] == "unsafe" or None, event=self._event(entry)
+            )
+            self._journal[entry["key"]] = (number, entry)
+            self.entries_seen += 1
+            self.on_progress()
+
+    def _event(self, entry: dict[str, Any]) -> dict[str, Any] | None:
+        value, timing = entry["value"], {"seconds": entry["seconds"], "waited": entry["waited"]}
+        if entry["kind"] == "reply":
+            event = {"type": "turn", "data": {"purpose": value["purpose"], "model": value["model"], **timing}}
+        elif entry["kind"] == "tool":
+            event = {"type": "tool", "data": {"tool": value["tool"][:100], "failed": value["failed"], **timing}}
+        elif entry["kind"] == "failure":
+            data = {"level": "WARNING", "cause": value["cause"], "attempt": self._attempt}
+            event = {"type": "log", "text": value["reason"], "data": data}
+        else:
+            return None
+        return stated(**event, task_id=self.task_id)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            with self.interrupter.waiting():
+                yield
+        finally:
+            _waited.get([0.0])[0] += time.monotonic() - started
+
+
+def _caught(job: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    try:
+        return job(), None
+    except (Exception, Revoked, HandOver) as error:
+        return None, error
+
+
+def _on_greenlets(jobs: list[Callable[[], T]]) -> list[T]:
+    from gevent.pool import Pool
+
+    pool = Pool(_MOST_AT_ONCE)
+    try:
+        return [greenlet.get() for greenlet in [pool.spawn(job) for job in jobs]]
+    finally:
+        pool.kill()
+
+
+def _on_threads(jobs: list[Callable[[], T]]) -> list[T]:
+    pool = ThreadPoolExecutor(_MOST_AT_ONCE)
+    try:
+        return list(pool.map(lambda job: job(), jobs))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,180 @@
+"""The parts of one fleet in one process. Each is made when it is first used, and none connects before that."""
+
+import importlib
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from redis import Redis
+
+from fleet.errors import SettingsError
+from fleet.files.store import FileStore
+from fleet.settings import Role, Settings
+from fleet.store.connection import connect
+from fleet.store.keys import RUN_PARTS, Keys
+from fleet.store.overview import Overview
+from fleet.store.reader import RunReader
+from fleet.store.scripts import Answer, Declined, Scripts
+
+if TYPE_CHECKING:
+    from fleet.agents.templates import Template
+    from fleet.engine.celery_app import FleetCelery
+    from fleet.engine.leases import Leases
+    from fleet.engine.runner import Runner
+    from fleet.memory.shared import SharedMemory
+    from fleet.models.gateway import Gateway
+    from fleet.tools.toolbox import Toolbox
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+# What a worker opens beside its pool for the record: Celery's consumer, events, remote control and publishers, and
+# the thread that renews leases.
+OTHER_CONNECTIONS = 12
+
+
+class Services:
+    def __init__(self, settings: Settings, roles: dict[str, Role], templates: Sequence["Template"]) -> None:
+        self.settings = settings
+        self.roles = roles
+        self.templates = templates
+        self.keys = Keys(settings.prefix)
+        # The steps whose messages this process is handing to the broker right now.
+        self.outbox: Counter[str] = Counter()
+        self._making = threading.RLock()
+        self._made: dict[str, Any] = {}
+
+    @property
+    def url(self) -> str:
+        if not self.settings.redis_url:
+            raise SettingsError(
+                "No Redis is set. Set FLEET_REDIS_URL to the one that your workers use, "
+                "or write `with Fleet.local() as fleet:` for a private Redis and worker."
+            )
+        return self.settings.redis_url
+
+    @property
+    def redis(self) -> Redis:
+        size = self.settings.redis_connections - OTHER_CONNECTIONS
+        return self._one("redis", lambda: connect(self.url, connections=size))
+
+    @cached_property
+    def scripts(self) -> Scripts:
+        return Scripts(self.redis, self.keys, self.settings.lane)
+
+    @cached_property
+    def overview(self) -> Overview:
+        return Overview(self.redis, self.keys, self.settings.lane)
+
+    @cached_property
+    def files(self) -> FileStore:
+        return FileStore(self.settings, self.redis, self.keys)
+
+    @cached_property
+    def redact(self) -> Callable[[str], str]:
+        from fleet.models.endpoints import Redactor
+
+        return Redactor(self.settings)
+
+    @property
+    def celery(self) -> "FleetCelery":
+        def make() -> "FleetCelery":
+            from fleet.engine.celery_app import FleetCelery
+
+            app = FleetCelery(self.settings, self.redis, (name for name in self.roles if name != "reviewer"))
+            importlib.import_module("fleet.tasks").register(app, self)
+            return app
+
+        return self._one("celery", make)
+
+    @property
+    def gateway(self) -> "Gateway":
+        from fleet.models.gateway import Gateway
+
+        return self._one("gateway", lambda: Gateway(self.settings, self.redis, self.keys))
+
+    @property
+    def toolbox(self) -> "Toolbox":
+        from fleet.tools.toolbox import Toolbox
+
+        return self._one("toolbox", lambda: Toolbox(self.settings))
+
+    @property
+    def leases(self) -> "Leases":
+        from fleet.engine.leases import Leases
+
+        return self._one("leases", lambda: Leases(self.settings, self.keys))
+
+    @cached_property
+    def runner(self) -> "Runner":
+        from fleet.engine.runner import Runner
+
+        return Runner(self)
+
+    @property
+    def memory(self) -> "SharedMemory":
+        from fleet.memory.shared import SharedMemory
+
+        model, endpoint = self.settings.memory.embedding_model, self.settings.memory.endpoint
+
+        def embed(texts: list[str], caller: Any) -> list[list[float]]:
+            return self.gateway.embed(texts, model=model or "", endpoint=endpoint, caller=caller)
+
+        return self._one("memory", lambda: SharedMemory(self.settings, self.redis, self.keys, embed if model else None))
+
+    @cached_property
+    def role_tools(self) -> dict[str, list[str] | None]:
+        """The roles that take tasks, each with its allow-list."""
+        return {role.name: self.toolbox.names(role) for role in self.roles.values() if role.takes_tasks}
+
+    def reader(self, run_id: str) -> RunReader:
+        return RunReader(self.redis, self.keys, run_id)
+
+    def change(self, operation: str, **arguments: Any) -> Any:
+        """Change the record, then send what that made ready. Raises `Declined`."""
+        return self.follow(self.scripts.run(operation, **arguments))
+
+    def follow(self, answer: Answer) -> Any:
+        if answer.messages or answer.relays:
+            self._send(answer)
+        if answer.declined:
+            raise Declined(answer.declined)
+        return answer.value
+
+    def delete_run(self, run_id: str) -> None:
+        if not self.reader(run_id).state().status.is_final:
+            raise Declined("unfinished")
+        self.files.delete(run_id)
+        self.change("delete", run_id=run_id, parts=RUN_PARTS)
+
+    def close(self) -> None:
+        for name in ("leases", "toolbox", "gateway", "celery"):
+            if name in self._made:
+                self._made.pop(name).close()
+        if "redis" in self._made:
+            self.redis.connection_pool.disconnect()
+
+    def _send(self, answer: Answer) -> None:
+        from fleet.engine.canvas import count_relay, send_steps
+
+        names = Counter(f"{message['run_id']}/{message['step']}" for message in answer.messages)
+        self.outbox += names
+        try:
+            for relay in answer.relays:
+                count_relay(self.celery, relay)
+            send_steps(self.celery, answer.messages)
+        except Exception as error:
+            log.warning("Could not reach the broker (%s). The workers will send these messages again.", error)
+        finally:
+            self.outbox -= names
+
+    def _one(self, name: str, make: Callable[[], T]) -> T:
+        if name not in self._made:
+            with self._making:
+                if name not in self._made:
+                    self._made[name] = make()
+        made: T = self._made[name]
+        return made

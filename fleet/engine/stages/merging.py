@@ -1,0 +1,75 @@
+"""The final chord's callback: find what is missing, then summarize and merge."""
+
+from functools import partial
+
+from fleet.agents.attempts import PASSING_CAUSES
+from fleet.agents.merge import Finished, write_report
+from fleet.engine.changes import Change, compile_change, with_descendants
+from fleet.engine.leased_step import LeasedStep
+from fleet.engine.stages.outcome import Ending, fail, finish
+from fleet.engine.stages.surroundings import output_check, tool_names
+from fleet.states import RunStatus, TaskStatus
+from fleet.store.reader import Snapshot
+from fleet.store.records import StoredReport
+from fleet.store.views import missing_tasks
+
+_NAMED_FAILURES = 5
+# With no tool but these, and nothing read through them, a researcher had only what the model knows.
+_NO_SEARCH = {"list_files", "read_file", "search_files", "fetch_url"}
+
+
+def merge_run(step: LeasedStep) -> Ending:
+    now = step.read(step.reader.snapshot)
+    if change := _second_chance(now):
+        step.write("second_chance", change=compile_change(step.services.celery, step.run_id, change, now))
+        return Ending("waiting")
+    missing = missing_tasks(now)
+    finished = [
+        Finished(task_id, task.goal, now.outputs[task_id], now.steps[task_id].metadata.get("sources", []))
+        for task_id, task in now.tasks.items()
+        if task_id in now.outputs
+    ]
+    if not finished:
+        reasons = " ".join(f"{task.task_id}: {task.reason}" for task in missing[:_NAMED_FAILURES])
+        return fail(step, f"No task succeeded. {reasons}", cause="dependency")
+    earlier = step.read(step.reader.earlier) if now.request.after and not now.request.supplied_plan else None
+    report = write_report(
+        step,
+        merger=step.services.roles["merger"],
+        goal=now.request.goal,
+        finished=finished,
+        missing=missing,
+        report_task=now.state.report_task,
+        output_schema=now.request.output_schema,
+        check_output=output_check(step),
+        earlier_report=earlier.report if earlier else None,
+        unsearched=_rests_on_the_model(step, now),
+    )
+    stored = StoredReport(text=report.text, value=report.value, untraced=report.untraced, warnings=report.warnings)
+    lacks_value = now.request.output_schema is not None and report.value is None
+    status = RunStatus.PARTIAL if missing or lacks_value else RunStatus.SUCCEEDED
+    return finish(step, TaskStatus.SUCCEEDED, report=stored.model_dump_json(), run_status=status)
+
+
+def _second_chance(now: Snapshot) -> Change | None:
+    if not now.request.limits.retry_missing or now.state.had_second_chance or now.state.out_of_time:
+        return None
+    descendants = partial(with_descendants, now.tasks.values())
+    unsafe = {task_id for task_id in now.tasks if now.steps[task_id].unsafe}
+    again = [
+        task_id
+        for task_id in now.tasks
+        if now.steps[task_id].cause in PASSING_CAUSES and not (unsafe and unsafe & descendants([task_id]))
+    ]
+    reset = descendants(again)
+    put = [task for task_id, task in now.tasks.items() if task_id in reset]
+    return Change(put=put, single_try=set(again), report_task=now.state.report_task) if put else None
+
+
+def _rests_on_the_model(step: LeasedStep, now: Snapshot) -> bool:
+    research = [task_id for task_id, task in now.tasks.items() if task.role == "researcher" and task_id in now.outputs]
+    if not research or any(now.steps[task_id].metadata.get("sources") for task_id in research):
+        return False
+    if any(now.tasks[task_id].context is not None for task_id in research):
+        return False
+    return set(tool_names(step, step.services.roles["researcher"])) <= _NO_SEARCH

@@ -1,0 +1,54 @@
+"""Recording how a step ended."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from fleet.engine.leased_step import LeasedStep
+from fleet.models.budget import charge_lost
+from fleet.states import RunStatus, TaskStatus
+from fleet.store.scripts import stated
+
+MOST_ERROR_CHARS = 20_000
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What Celery is told. It holds no text of the run's, since Flower shows it."""
+
+    status: str
+    cause: str | None = None
+
+
+def finish(
+    step: LeasedStep,
+    status: TaskStatus,
+    *,
+    output: str | None = None,
+    error: str | None = None,
+    cause: str | None = None,
+    details: dict[str, Any] | None = None,
+    run_status: RunStatus | None = None,
+    **more: Any,
+) -> Ending:
+    """Raises `Declined` if `more` has a change that is stale."""
+    services = step.services
+    if run_status:
+        step.read(partial(charge_lost, services.redis, services.keys, step.run_id))
+    outcome = stated(
+        status=status,
+        output=output,
+        error=error and services.redact(error)[:MOST_ERROR_CHARS],
+        cause=cause,
+        details=json.dumps(details) if details else None,
+    )
+    trimmed = step.without_output(output) if output else None
+    step.write("finish", outcome=outcome, trimmed=trimmed, run_status=run_status, **more)
+    return Ending(status.value, cause)
+
+
+def fail(step: LeasedStep, reason: str, *, cause: str) -> Ending:
+    """A run cannot go on without its planning or its merge."""
+    run_status = RunStatus.FAILED if step.state.kind in ("plan", "merge") else None
+    return finish(step, TaskStatus.FAILED, error=reason, cause=cause, run_status=run_status)

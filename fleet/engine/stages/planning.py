@@ -1,0 +1,56 @@
+"""The step that takes a goal to a compiled plan, asking a person on the way if need be."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from fleet.agents.attempts import Failed
+from fleet.agents.planner import make_plan
+from fleet.agents.step import Ask, Waiting
+from fleet.engine.changes import compile_change, first_change
+from fleet.engine.leased_step import LeasedStep
+from fleet.engine.stages.outcome import Ending, finish
+from fleet.engine.stages.surroundings import briefing
+from fleet.plans.reading import dump_plan
+from fleet.plans.schema import Plan
+from fleet.states import RunStatus, TaskStatus
+
+
+def plan_run(step: LeasedStep) -> Ending:
+    request = step.request
+    stored = step.read(step.reader.uncompiled_plan) if request.supplied_plan else _from_goal(step)
+    if request.hold:
+        decision = _decision(step, Ask(id=step.ask_id("plan"), kind="plan"), plan=json.dumps(stored))
+        if not decision.get("approved"):
+            why = "Nobody approved the plan in time." if decision.get("expired") else "The plan was rejected."
+            error = f"{why} {decision.get('reason', '')}".strip()
+            return finish(step, TaskStatus.CANCELLED, error=error, cause="rejected", run_status=RunStatus.CANCELLED)
+        stored = decision.get("plan") or stored
+    earlier = step.read(step.reader.earlier) if request.after else None
+    change = first_change(Plan.model_validate(stored), earlier, supplied=request.supplied_plan)
+    return finish(step, TaskStatus.SUCCEEDED, change=compile_change(step.services.celery, step.run_id, change))
+
+
+def _from_goal(step: LeasedStep) -> dict[str, Any]:
+    known = briefing(step)
+
+    def plan_or_question() -> dict[str, Any] | str:
+        made = make_plan(step, known)
+        return dump_plan(made) if isinstance(made, Plan) else made.text
+
+    while True:
+        key = f"round/{len(known.answers)}"
+        made = step.once(key, plan_or_question)
+        if not isinstance(made, str):
+            return made
+        decision = _decision(step, Ask(id=step.ask_id(key), kind="question", text=made))
+        if decision.get("expired"):
+            raise Failed(f"Nobody answered in time: {made}", cause="expired")
+        known = replace(known, answers=[*known.answers, (made, decision["answer"])])
+
+
+def _decision(step: LeasedStep, ask: Ask, *, plan: str | None = None) -> dict[str, Any]:
+    decision: dict[str, Any] | None = step.recorded(f"decision/{ask.id}")
+    if decision is None:
+        raise Waiting(ask, plan=plan)
+    return decision

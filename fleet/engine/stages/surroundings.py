@@ -1,0 +1,101 @@
+"""What a step finds around it on this worker: the workspace, the roles' tools and the memory."""
+
+import json
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from fleet.agents.briefing import Briefing, Earlier, RoleCard
+from fleet.agents.templates import BUILT_IN_TEMPLATES
+from fleet.engine.leased_step import LeasedStep
+from fleet.files.workspace import Workspace
+from fleet.names import load_object
+from fleet.settings import Role
+from fleet.tools.definition import ToolError
+from fleet.tools.toolbox import RUN_TOOLS
+
+log = logging.getLogger(__name__)
+
+
+def workspace(step: LeasedStep) -> Workspace:
+    @cache
+    def ancestors() -> set[str]:
+        found, frontier = set[str](), list(step.task.depends_on if step.task else ())
+        while frontier:
+            found.update(frontier)
+            parents = step.reader.dependencies(frontier)
+            frontier = list({task_id for parent in parents for task_id in parent.task.depends_on} - found)
+        return found
+
+    def may_replace(owner: str) -> bool:
+        state = step.reader.step(owner)
+        return state is None or bool(state.metadata.get("reused")) or owner in ancestors()
+
+    return Workspace(
+        step.services.settings,
+        step.services.files,
+        run_id=step.run_id,
+        run_uid=step.run.uid,
+        folder=step.request.workspace,
+        task_id=step.task_id,
+        may_replace=may_replace,
+    )
+
+
+def tool_names(step: LeasedStep, role: Role) -> list[str]:
+    """What the role really has here."""
+    try:
+        own = list(step.services.toolbox.for_role(role))
+    except ToolError as error:
+        log.warning("The tools of %s are out of reach: %s", role.name, error)
+        own = []
+    return [*own, *(name for name in role.tools if isinstance(name, str) and name in RUN_TOOLS)]
+
+
+def role_tools(step: LeasedStep) -> dict[str, list[str]]:
+    return {role.name: tool_names(step, role) for role in step.services.roles.values() if role.takes_tasks}
+
+
+def briefing(step: LeasedStep) -> Briefing:
+    services, planner = step.services, step.services.roles["planner"]
+    earlier = step.read(step.reader.earlier) if step.request.after else None
+    folder = workspace(step)
+    folder.require()
+    templates = {template.name: template for template in (*BUILT_IN_TEMPLATES, *services.templates)}
+    return Briefing(
+        goal=step.request.goal,
+        planner=planner,
+        roles=[RoleCard(name, services.roles[name].instructions, tools) for name, tools in role_tools(step).items()],
+        templates=list(templates.values()),
+        listing=step.once("listing", lambda: step.read(folder.listing)),
+        max_tasks=step.request.limits.max_tasks,
+        answers=[],
+        memory=recall(step, planner, step.request.goal, key="planner/memory"),
+        earlier=earlier and Earlier(earlier.goal, earlier.report or "", [each.task for each in earlier.succeeded]),
+    )
+
+
+def recall(step: LeasedStep, role: Role, query: str, *, key: str) -> str:
+    if not step.services.settings.memory.enabled or "read" not in role.shared_memory:
+        return ""
+    return step.once(key, lambda: search_memory(step, query))
+
+
+def search_memory(step: LeasedStep, query: str) -> str:
+    try:
+        return step.services.memory.recall(query, scope=step.request.scope, run_id=step.run_id, caller=step.caller)
+    except Exception as error:
+        log.warning("Going on without the memory: %s", step.services.redact(str(error)))
+        return ""
+
+
+def output_check(step: LeasedStep) -> Callable[[Any], object] | None:
+    """The validators of the caller's pydantic model, where this worker can import it. Its schema holds regardless."""
+    if not step.request.output_model:
+        return None
+    try:
+        model = load_object(step.request.output_model)
+    except Exception:
+        return None
+    return lambda value: model.model_validate_json(json.dumps(value))

@@ -1,0 +1,213 @@
+"""A handle on one run, from any process."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from fleet.engine.services import Services
+from fleet.errors import Conflict, InputError, RedisUnavailable
+from fleet.models.usage import read_usage
+from fleet.plans.reading import dump_plan
+from fleet.plans.schema import Plan
+from fleet.results import Event, JournalEntry, RunResult, RunSummary
+from fleet.states import RunStatus
+from fleet.store import views
+from fleet.store.connection import explained
+from fleet.store.overview import Overview, queue_name
+from fleet.store.reader import EVENT_PAGE
+from fleet.store.scripts import Declined
+from fleet.submission import MOST_GOAL_CHARS, PlanLike, check_text, checked_plan
+
+T = TypeVar("T")
+
+# How long a waiting client sits out an outage before it gives up.
+OUTAGE_SECONDS = 60
+
+
+def poll_seconds(waited: float) -> float:
+    """Waiting polls, so that it holds no connection. The pause adds at most 1% to a wait of over half a second."""
+    return min(max(waited / 100, 0.005), 0.5)
+
+
+def is_at_rest(status: RunStatus) -> bool:
+    return status.is_final or status == RunStatus.WAITING_INPUT
+
+
+class Run:
+    def __init__(self, services: Services, run_id: str, output_model: type[BaseModel] | None = None) -> None:
+        self.id = run_id
+        self._services = services
+        self._reader = services.reader(run_id)
+        self._output_model = output_model
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    def summary(self) -> RunSummary:
+        """Its status, without its tasks."""
+        with self._explained():
+            return views.summary(self.id, *self._reader.head())
+
+    def status(self) -> RunResult:
+        """The whole run, as it is now."""
+        services = self._services
+        with self._explained():
+            now = self._reader.snapshot()
+            usage = read_usage(services.redis, services.keys, self.id)
+            result = views.result(
+                self.id,
+                now,
+                usage_by_task=usage.by_task,
+                warnings=[] if now.state.status.is_final else self.warnings(),
+                files=services.files.names(self.id),
+                usage=usage.total,
+                usage_by_role=usage.by_role,
+                usage_by_model=usage.by_model,
+            )
+        if self._output_model and result.output is not None:
+            typed = self._output_model.model_validate_json(json.dumps(result.output))
+            return result.model_copy(update={"output": typed})
+        return result
+
+    def result(self, timeout: float | None = None) -> RunResult:
+        """Wait until the run has ended, or only a person can move it. Raises `TimeoutError` after `timeout` seconds."""
+        started = time.monotonic()
+        deadline = None if timeout is None else started + timeout
+        while True:
+            status = self._through_outages(lambda: self._reader.state().status, deadline)
+            if is_at_rest(status) and is_at_rest((result := self._through_outages(self.status, deadline)).status):
+                return result
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(" ".join([f"Run {self.id!r} is still {status}.", *self.warnings()]))
+            time.sleep(poll_seconds(time.monotonic() - started))
+
+    def events(self, after: str | None = None, *, follow: bool = True) -> Iterator[Event]:
+        """Replay the events after the one with this id, then follow until `result` would return."""
+        quiet_since = time.monotonic()
+        while True:
+            page, state = self._through_outages(partial(self._reader.events, after), None)
+            yield from page
+            if page:
+                after, quiet_since = page[-1].id, time.monotonic()
+            if len(page) < EVENT_PAGE:
+                if not follow or is_at_rest(state.status):
+                    return
+                time.sleep(max(poll_seconds(time.monotonic() - quiet_since), 0.02))
+
+    def read_events(self, after: str | None = None) -> list[Event]:
+        """One page of events, without waiting."""
+        with self._explained():
+            return self._reader.events(after)[0]
+
+    def warnings(self) -> list[str]:
+        """Why the run is not moving, if one of its queues has no worker."""
+        services = self._services
+        with self._explained():
+            state = self._reader.state()
+            overview = Overview(services.redis, services.keys, state.lane)
+            served = {role for worker in overview.workers() for role in worker.queues}
+            if state.status.is_final or served.issuperset(state.roles):
+                return []
+            steps = self._reader.snapshot(outputs=False).steps.values()
+        idle = sorted({step.role for step in steps if step.phase in ("queued", "sent")} - served)
+        if idle and state.lane and state.lane != services.settings.lane:
+            return [f"The command that ran this has gone, so it has no worker. Go on with `fleet resume {self.id}`."]
+        return [f"No worker is on the queue {queue_name(role)}. Start one with `fleet worker {role}`." for role in idle]
+
+    def plan(self) -> Plan | None:
+        """The plan as it stands, or the one that is held for approval."""
+        with self._explained():
+            now = self._reader.snapshot(outputs=False)
+            if now.tasks:
+                return Plan(goal=now.request.goal, tasks=tuple(now.tasks.values()), report=now.state.report_task)
+            held = self._reader.uncompiled_plan()
+        return Plan.model_validate(held) if held else None
+
+    def journal(self, task_id: str) -> list[JournalEntry]:
+        """A task's turns, tool results and failed attempts. `fleet:plan` and `fleet:merge` name the run's own steps."""
+        with self._explained():
+            if (step := self._reader.step(task_id)) is None:
+                raise InputError(f"Run {self.id!r} has no task {task_id!r}.")
+            return self._reader.journal(step)
+
+    def read_file(self, name: str) -> bytes:
+        """One of the result's `files`."""
+        with self._explained():
+            return self._services.files.read(self.id, name)
+
+    def has_chores(self) -> bool:
+        """Whether a write to the memory, or a call to the host, is still due."""
+        with self._explained():
+            return self._reader.state().chores > 0
+
+    def cancel(self) -> None:
+        """Stop the run and its calls in flight. Finished outputs are kept. A run that has ended stays as it is."""
+        from fleet.models.budget import charge_lost
+
+        with self._explained():
+            if self._services.change("cancel", run_id=self.id):
+                charge_lost(self._services.redis, self._services.keys, self.id)
+
+    def resume(self, task: str | None = None, *, force: bool = False, limits: Mapping[str, Any] | None = None) -> None:
+        """Run again what did not succeed, or else `task`, and then their descendants and the merge."""
+        from fleet import steering
+
+        with self._explained():
+            steering.resume(self._services, self.id, task, force, limits)
+
+    def answer(self, text: str) -> None:
+        """Answer the run's question."""
+        if not check_text("answer", text, MOST_GOAL_CHARS).strip():
+            raise InputError("The answer is empty.")
+        self._decide("question", None, None, "The question was answered.", answer=text)
+
+    def approve(self, task: str | None = None, *, call: str | None = None, plan: PlanLike | None = None) -> None:
+        """Approve a task's waiting call, or with no task the held plan, which `plan` replaces if it is given."""
+        if plan is not None and task is not None:
+            raise InputError("Only a held plan can be replaced, not a task's call.")
+        edited = None
+        if plan is not None:
+            with self._explained():
+                earlier = self._reader.earlier()
+            beside = [each.task for each in earlier.succeeded] if earlier else []
+            edited = dump_plan(checked_plan(self._services, plan, beside=beside))
+        self._decide("approval", task, call, "Approved.", approved=True, plan=edited)
+
+    def reject(self, task: str | None = None, *, call: str | None = None, reason: str = "") -> None:
+        """Reject a task's waiting call, and tell its model why. Rejecting a held plan cancels the run."""
+        reason = check_text("reason", reason, MOST_GOAL_CHARS)
+        self._decide("approval", task, call, f"Rejected. {reason}".strip(), approved=False, reason=reason)
+
+    def delete(self) -> None:
+        """Delete the run's record and its files."""
+        with self._explained():
+            try:
+                self._services.delete_run(self.id)
+            except Declined:
+                raise Conflict(f"Run {self.id!r} has not ended. Cancel it before you delete it.") from None
+
+    def _decide(self, kind: str, task: str | None, call: str | None, text: str, **decision: Any) -> None:
+        from fleet import steering
+
+        with self._explained():
+            wait = steering.find_wait(self._services, self.id, kind, task, call)
+            steering.decide(self._services, self.id, wait, text, **decision)
+
+    def _explained(self) -> AbstractContextManager[None]:
+        return explained(self._services.url)
+
+    def _through_outages(self, read: Callable[[], T], deadline: float | None) -> T:
+        give_up = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                with self._explained():
+                    return read()
+            except RedisUnavailable:
+                if time.monotonic() >= min(give_up, deadline or give_up):
+                    raise
+                time.sleep(0.2)

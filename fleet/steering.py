@@ -1,0 +1,111 @@
+"""What a person does to a run that exists: resuming it, and deciding what it waits for."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from fleet.agents.desk import STARTED
+from fleet.engine.changes import Change, compile_change, with_descendants
+from fleet.engine.services import Services
+from fleet.errors import Conflict, InputError
+from fleet.names import unknown_name
+from fleet.states import RunStatus, TaskStatus
+from fleet.store.overview import Overview
+from fleet.store.reader import Snapshot
+from fleet.store.records import MERGE_STEP, StepState, Wait
+from fleet.store.scripts import Declined
+from fleet.submission import run_limits
+
+# A step that was stopped from outside has done nothing wrong, so it goes on from its recorded turns.
+_INTERRUPTED = ("cancelled", "deadline", "budget")
+
+
+def resume(services: Services, run_id: str, task_id: str | None, force: bool, limits: Mapping[str, Any] | None) -> None:
+    now = services.reader(run_id).snapshot(outputs=False)
+    if not now.state.status.is_final:
+        if task_id is None and not limits and not now.waits and adopt(services, run_id):
+            return
+        remedy = "answer, approve or reject it" if now.waits else "wait for it, or cancel it first"
+        raise Conflict(f"Run {run_id!r} is {now.state.status}, so there is nothing to resume: {remedy}.")
+    if task_id is not None and task_id not in now.tasks:
+        raise InputError(f"Run {run_id!r} has an {unknown_name('task', task_id, now.tasks)}.")
+    if task_id is None and now.state.status == RunStatus.SUCCEEDED and not (now.report and now.report.warnings):
+        return
+    raised = run_limits(services, now.request.limits, limits)
+    change = _rerun(services, run_id, now, task_id, force) if now.tasks else None
+    adopt(services, run_id)
+    try:
+        services.change(
+            "resume",
+            run_id=run_id,
+            change=change and compile_change(services.celery, run_id, change, now),
+            request=now.request.model_copy(update={"limits": raised}).model_dump_json(),
+            max_parallel=raised.max_parallel,
+            retention_days=raised.retention_days,
+            seconds=raised.run_seconds,
+        )
+    except Declined:
+        raise Conflict(f"Run {run_id!r} has just been resumed by someone else.") from None
+
+
+def adopt(services: Services, run_id: str) -> bool:
+    """Move a run to this process's queues, if it is on those of a private worker that has gone."""
+    lane = services.reader(run_id).state().lane
+    if lane == services.settings.lane or Overview(services.redis, services.keys, lane).workers():
+        return False
+    services.change("adopt", run_id=run_id)
+    return True
+
+
+def find_wait(services: Services, run_id: str, kind: str, task_id: str | None = None, call: str | None = None) -> Wait:
+    now = services.reader(run_id).snapshot(outputs=False)
+    if kind == "question":
+        found = [wait for wait in now.waits if wait.kind == "question"]
+        wanted = "an answer"
+    elif task_id is None and call is None:
+        found = [wait for wait in now.waits if wait.kind == "plan"]
+        wanted = "approval of its plan"
+    else:
+        asked = (wait for wait in now.waits if wait.kind != "question")
+        found = [wait for wait in asked if task_id in (None, wait.step) and call in (None, wait.id)]
+        wanted = f"approval of call {call!r}" if call else f"approval in task {task_id!r}"
+    if len(found) > 1:
+        calls = ", ".join(f"{wait.id} ({wait.tool})" for wait in found)
+        raise Conflict(f"Task {task_id!r} has several calls waiting. Choose one with --call: {calls}.")
+    if not found:
+        tasks = ", ".join(dict.fromkeys(wait.step for wait in now.waits if wait.kind == "tool"))
+        state = f"Calls are waiting in: {tasks}" if tasks else f"It is {now.state.status}"
+        raise Conflict(f"Run {run_id!r} is not waiting for {wanted}. {state}.")
+    return found[0]
+
+
+def decide(services: Services, run_id: str, wait: Wait, text: str, **decision: Any) -> None:
+    adopt(services, run_id)
+    if not services.change("decide", run_id=run_id, id=wait.id, decision=json.dumps(decision), text=text):
+        raise Conflict(f"Run {run_id!r} is no longer waiting for that: it was decided, or it expired.")
+
+
+def _rerun(services: Services, run_id: str, now: Snapshot, task_id: str | None, force: bool) -> Change:
+    unfinished = [i for i in now.tasks if now.steps[i].status != TaskStatus.SUCCEEDED]
+    reset = with_descendants(now.tasks.values(), unfinished if task_id is None else [task_id])
+    put = [task for task in now.tasks.values() if task.task_id in reset]
+    going_on = {
+        task.task_id
+        for task in put
+        if now.steps[task.task_id].cause in _INTERRUPTED
+        and reset.isdisjoint(task.depends_on)
+        and not _has_open_call(services, run_id, now.steps[task.task_id])
+    }
+    if not force and (unsafe := [t.task_id for t in put if now.steps[t.task_id].unsafe and t.task_id not in going_on]):
+        raise Conflict(
+            f"This would repeat a tool that is unsafe to repeat, in: {', '.join(unsafe)}. "
+            "Check what it did, then resume with --force."
+        )
+    if not put:
+        going_on.add(MERGE_STEP)
+    return Change(put=put, keep_journal=going_on, report_task=now.state.report_task)
+
+
+def _has_open_call(services: Services, run_id: str, step: StepState) -> bool:
+    keys = {entry.key for entry in services.reader(run_id).journal(step)[step.first_entry - 1 :]}
+    return any(key.endswith(STARTED) and key.removesuffix(STARTED) not in keys for key in keys)

@@ -1,0 +1,242 @@
+"""A request for a run: checked without Redis, then written in one transaction."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from fleet.engine.services import Services
+from fleet.errors import Conflict, InputError, PlanError, RunNotFound, SettingsError
+from fleet.frozen import describe_errors
+from fleet.plans.json_schema import check_schema
+from fleet.plans.reading import dump_plan, parse_plan
+from fleet.plans.schema import Plan, Task
+from fleet.plans.validation import validate_plan
+from fleet.settings import Role, RunLimits
+from fleet.store.connection import OUTAGES
+from fleet.store.records import EarlierRun, EarlierTask, RunRequest
+from fleet.store.scripts import stated
+
+RUN_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+MOST_GOAL_CHARS = 20_000
+MOST_SCOPE_CHARS = 200
+MOST_JSON_BYTES = 16_000
+
+PlanLike = Plan | Mapping[str, Any] | list[Any]
+
+
+@dataclass(frozen=True)
+class Submission:
+    run_id: str
+    request: RunRequest
+    plan: Plan | None
+    files: dict[str, bytes]
+    output_model: type[BaseModel] | None
+
+    # The roles whose models the run may call.
+    model_roles: list[Role]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for the same request. Limits and metadata are not part of it."""
+        request = self.request.model_dump(mode="json", include={"goal", "scope", "context", "workspace", "after"})
+        files = {name: hashlib.sha256(data).hexdigest() for name, data in self.files.items()}
+        plan = self.plan and self.plan.model_dump(mode="json", exclude_defaults=True)
+        return hashlib.sha256(json.dumps([request, plan, files], sort_keys=True).encode()).hexdigest()
+
+
+def prepare(
+    services: Services,
+    goal: str,
+    *,
+    plan: PlanLike | None = None,
+    id: str | None = None,
+    workspace: str | Path | None = None,
+    files: Mapping[str, bytes | str] | None = None,
+    after: str | None = None,
+    scope: str = "",
+    metadata: Mapping[str, Any] | None = None,
+    context: Mapping[str, Any] | None = None,
+    limits: Mapping[str, Any] | None = None,
+    output: type[BaseModel] | dict[str, Any] | None = None,
+    hold: bool = False,
+) -> Submission:
+    for run_id in (id, after):
+        if run_id is not None:
+            check_run_id(run_id)
+    checked = None if plan is None else checked_plan(services, plan)
+    goal = check_text("goal", goal, MOST_GOAL_CHARS).strip() or (checked.goal if checked else "")
+    if not goal and not checked:
+        raise InputError("Give a goal, or a plan.")
+    if workspace is not None and not Path(workspace).expanduser().is_dir():
+        raise InputError(f"The workspace {workspace} is not a folder.")
+    model = output if isinstance(output, type) and issubclass(output, BaseModel) else None
+    schema = model.model_json_schema() if model else output
+    if schema is not None:
+        check_schema(schema)
+    request = RunRequest(
+        goal=check_text("goal", goal, MOST_GOAL_CHARS),
+        limits=run_limits(services, services.settings.limits, limits),
+        supplied_plan=checked is not None,
+        hold=hold,
+        workspace=None if workspace is None else str(Path(workspace).expanduser().resolve()),
+        after=after,
+        scope=check_text("scope", scope, MOST_SCOPE_CHARS),
+        metadata=_small_json("metadata", metadata),
+        context=_small_json("context", context),
+        output_schema=schema,  # type: ignore[arg-type]
+        output_model=f"{model.__module__}:{model.__qualname__}" if model and model.__module__ != "__main__" else None,
+    )
+    contents = {name: data.encode() if isinstance(data, str) else data for name, data in (files or {}).items()}
+    return Submission(id or secrets.token_hex(8), request, checked, contents, model, _model_roles(services, checked))
+
+
+def start(services: Services, submission: Submission) -> None:
+    run_id, request, plan = submission.run_id, submission.request, submission.plan
+    app = services.celery  # made first, so that the messages follow the record at once
+    fields, earlier = {}, None
+    if request.after:
+        earlier, workspace = _earlier_run(services, request.after, request.scope)
+        request = request.model_copy(update={"workspace": request.workspace or workspace})
+        fields["earlier"] = earlier.model_dump_json()
+    if submission.files or request.after:
+        if _exists(services, submission):
+            return
+        services.files.put_inputs(run_id, submission.files)
+        if request.after:
+            services.files.inherit(run_id, request.after)
+    change = None
+    if plan and request.hold:
+        fields["plan"] = json.dumps(dump_plan(plan))
+    elif plan:
+        from fleet.engine.changes import compile_change, first_change
+
+        change = compile_change(app, run_id, first_change(plan, earlier, supplied=True))
+    limits = request.limits
+    state = stated(
+        uid=secrets.token_hex(6),
+        fingerprint=submission.fingerprint,
+        scope=request.scope,
+        max_parallel=limits.max_parallel,
+        retention_days=limits.retention_days,
+        notifies=bool(request.on_end) or None,
+    )
+    fields["request"] = request.model_dump_json()
+    answer = services.change(
+        "create", run_id=run_id, state=state, fields=fields, change=change, seconds=limits.run_seconds
+    )
+    if not answer["created"]:
+        _require_same(submission, answer["fingerprint"])
+
+
+def check_run_id(run_id: object) -> None:
+    if not isinstance(run_id, str) or not RUN_ID.fullmatch(run_id):
+        raise InputError(f"{run_id!r:.200} cannot be a run's id: use 1 to 128 letters, digits, '_' or '-'.")
+
+
+def check_text(name: str, text: object, most: int) -> str:
+    if not isinstance(text, str):
+        raise InputError(f"The {name} must be text, not {type(text).__name__}.")
+    if len(text) > most:
+        raise InputError(f"The {name} has {len(text):,} characters. The limit is {most:,}.")
+    if text.encode(errors="replace").decode() != text:
+        raise InputError(f"The {name} is not valid Unicode. Check your terminal's encoding.")
+    return text
+
+
+def checked_plan(services: Services, plan: PlanLike, *, beside: Sequence[Task] = ()) -> Plan:
+    """`beside` has further tasks that the plan may depend on."""
+    parsed = parse_plan(dump_plan(plan) if isinstance(plan, Plan) else plan, strict=True)
+    own = {task.task_id for task in parsed.tasks}
+    validate = partial(validate_plan, parsed, max_tasks=0, beside=[task for task in beside if task.task_id not in own])
+    try:
+        validate(services.role_tools)
+    except PlanError:
+        validate(services.role_tools | _roles_of_workers(services))
+    return parsed
+
+
+def _roles_of_workers(services: Services) -> dict[str, list[str] | None]:
+    """They may have roles and tools that this process has not heard of."""
+    try:
+        workers = services.overview.workers() if services.settings.redis_url else []
+    except OUTAGES:
+        return {}
+    return {role: tools for worker in workers for role, tools in json.loads(worker.role_tools).items()}
+
+
+def run_limits(services: Services, base: RunLimits, changes: Mapping[str, Any] | None) -> RunLimits:
+    try:
+        limits = RunLimits.model_validate({**base.model_dump(include=set(RunLimits.model_fields)), **(changes or {})})
+    except ValidationError as error:
+        raise InputError(f"Wrong limits for a run: {describe_errors(error)}.") from None
+    if limits.run_usd:
+        _require_prices(services)
+    return limits
+
+
+def _require_prices(services: Services) -> None:
+    from fleet.models.endpoints import find_targets, require_price
+
+    for role in services.roles.values():
+        try:
+            targets = [] if role.function else find_targets(services.settings, role)
+        except SettingsError:
+            continue  # only the workers need know the model, and they check its price too
+        for target in targets:
+            require_price(services.settings, target)
+
+
+def _model_roles(services: Services, plan: Plan | None) -> list[Role]:
+    roles = services.roles
+    if plan is None:
+        return list(roles.values())
+    names = {task.role for task in plan.tasks} & roles.keys()
+    if any(task.review for task in plan.tasks) or any(roles[name].review for name in names):
+        names.add("reviewer")
+    return [role for name, role in roles.items() if name in names or (name == "merger" and not plan.report)]
+
+
+def _small_json(name: str, value: Mapping[str, Any] | None) -> dict[str, Any]:
+    try:
+        encoded = json.dumps(dict(value or {}), allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"The {name} must be a JSON object: {error}.") from None
+    if len(encoded) > MOST_JSON_BYTES:
+        raise InputError(f"The {name} is {len(encoded):,} bytes of JSON. The limit is {MOST_JSON_BYTES:,}.")
+    return dict(json.loads(encoded))
+
+
+def _exists(services: Services, submission: Submission) -> bool:
+    try:
+        _require_same(submission, services.reader(submission.run_id).state().fingerprint)
+    except RunNotFound:
+        return False
+    return True
+
+
+def _require_same(submission: Submission, fingerprint: str) -> None:
+    if fingerprint != submission.fingerprint:
+        raise Conflict(f"Run {submission.run_id!r} already exists, with another request. Choose another id.")
+
+
+def _earlier_run(services: Services, run_id: str, scope: str) -> tuple[EarlierRun, str | None]:
+    before = services.reader(run_id).snapshot()
+    if before.request.scope != scope:
+        raise RunNotFound(f"There is no run {run_id!r} in this scope.")
+    if not before.state.status.is_final:
+        raise Conflict(f"Run {run_id!r} is still {before.state.status}. Wait for it before you follow it up.")
+    succeeded = [
+        EarlierTask(task=task, output=before.outputs[task_id], metadata=before.steps[task_id].metadata)
+        for task_id, task in before.tasks.items()
+        if task_id in before.outputs
+    ]
+    report = before.report.text if before.report else None
+    return EarlierRun(goal=before.request.goal, report=report, succeeded=succeeded), before.request.workspace

@@ -1,0 +1,32 @@
+"""The task of each role's queue. That of `fleet.merger` is the final chord's callback."""
+
+from typing import Any
+
+from fleet.engine.services import Services
+from fleet.settings import Role
+from fleet.store.overview import queue_name
+
+
+class StepFailed(Exception):
+    """Raised once the outcome is recorded, so that Flower shows a failure. No chord has this task as a member."""
+
+
+def register_role(app: Any, services: Services, role: Role) -> None:
+    def work(task: Any, run_id: str, step_id: str) -> str:
+        ending = services.runner.run(role.name, run_id, step_id, soft_time_limit=task.soft_time_limit or 0)
+        if ending.status in ("failed", "cancelled", "revoked"):
+            raise StepFailed(ending.cause or ending.status)
+        return ending.status
+
+    name = queue_name(role.name)
+    app.task(
+        work,
+        name=name,
+        queue=name,
+        bind=True,
+        shared=False,
+        lazy=False,
+        rate_limit=role.rate_limit,
+        soft_time_limit=role.soft_time_limit if role.takes_tasks and role.soft_time_limit else None,
+        throws=(StepFailed,),
+    )
