@@ -91,7 +91,7 @@ def prepare(
         scope=check_text("scope", scope, MOST_SCOPE_CHARS),
         metadata=_small_json("metadata", metadata),
         context=_small_json("context", context),
-        output_schema=schema,  # type: ignore[arg-type]
+        output_schema=schema,
         output_model=f"{model.__module__}:{model.__qualname__}" if model and model.__module__ != "__main__" else None,
     )
     contents = {name: data.encode() if isinstance(data, str) else data for name, data in (files or {}).items()}

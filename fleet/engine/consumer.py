@@ -44,7 +44,7 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
 
     def ensure_connected(self, connection: Any) -> Any:
         """Celery's own pauses grow to half a minute."""
-        options = dict(interval_start=_RECONNECT_SECONDS, interval_step=0, callback=state.maybe_shutdown)
+        options = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "callback": state.maybe_shutdown}
         return connection.ensure_connection(max_retries=None, **options)
 
     def taken(self) -> list[Any]:

@@ -41,7 +41,13 @@ class LeasedStep:
         # The task that this step's calls are counted to.
         self.task_id = self.task.task_id if self.task else None
         token = claimed["step"]["token"]
-        self.claim = dict(run_id=run_id, step=self.state.id, token=token, replaces=self.state.replaced, lease=lease)
+        self.claim = {
+            "run_id": run_id,
+            "step": self.state.id,
+            "token": token,
+            "replaces": self.state.replaced,
+            "lease": lease,
+        }
         self.interrupter = Interrupter()
         self.soft_time_limit = 0.0
         self.entries_seen = self.state.entries
@@ -95,7 +101,7 @@ class LeasedStep:
         )
 
     def parallel(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        jobs = [partial(contextvars.copy_context().run, work, item) for item in items]
+        jobs = [partial(contextvars.copy_context().run, partial(work, item)) for item in items]
         if len(jobs) < 2:
             return [job() for job in jobs]
         was_parallel, self.interrupter.is_parallel = self.interrupter.is_parallel, True

@@ -55,7 +55,7 @@ class Runner:
     def _claim(self, role: str, run_id: str, step_id: str) -> LeasedStep | None:
         services = self._services
         lease = round(services.settings.worker.lease_seconds * 1000)
-        claim = dict(step=step_id, role=role, token=secrets.token_hex(8), worker=worker_name(), lease=lease)
+        claim = {"step": step_id, "role": role, "token": secrets.token_hex(8), "worker": worker_name(), "lease": lease}
         try:
             claimed = patiently(lambda: services.change("claim", run_id=run_id, suspect_after=SUSPECT_AFTER, **claim))
         except RunNotFound:

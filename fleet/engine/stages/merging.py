@@ -68,7 +68,7 @@ def _second_chance(now: Snapshot) -> Change | None:
 
 def _rests_on_the_model(step: LeasedStep, now: Snapshot) -> bool:
     research = [task_id for task_id, task in now.tasks.items() if task.role == "researcher" and task_id in now.outputs]
-    if not research or any(now.steps[task_id].metadata.get("sources") for task_id in research):
+    if now.state.report_task or not research or any(now.steps[task_id].metadata.get("sources") for task_id in research):
         return False
     if any(now.tasks[task_id].context is not None for task_id in research):
         return False

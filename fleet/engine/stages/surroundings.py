@@ -72,7 +72,7 @@ def briefing(step: LeasedStep) -> Briefing:
         max_tasks=step.request.limits.max_tasks,
         answers=[],
         memory=recall(step, planner, step.request.goal, key="planner/memory"),
-        earlier=earlier and Earlier(earlier.goal, earlier.report or "", [each.task for each in earlier.succeeded]),
+        earlier=Earlier(earlier.goal, earlier.report or "", [e.task for e in earlier.succeeded]) if earlier else None,
     )
 
 
