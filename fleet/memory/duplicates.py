@@ -17,9 +17,10 @@ _FILLERS = frozenset("a an the is are was were be been has have had of that also
 _SIGNS = frozenset("%<>=+#&")
 # Adding one of these changes what a sentence claims.
 _PIVOTS = frozenset(
-    """not no never none nor neither t cannot without except unless only almost nearly hardly rarely by non un may might
-    if fail fails failed unable unlikely less more over under above below before after up down former half twice one two
-    three four five six seven eight nine ten hundred thousand million billion trillion k m bn percent""".split()  # noqa: SIM905
+    """not no never none nor neither cannot without except unless only almost nearly hardly rarely by non un may might
+    if fail fails failed unable unlikely less more over under above below before after up down former minus negative
+    half twice one two three four five six seven eight nine ten eleven twelve twenty thirty forty fifty sixty seventy
+    eighty ninety hundred thousand million billion trillion bn percent""".split()  # noqa: SIM905
 )
 _SHORT_SENTENCE = 3
 
@@ -54,7 +55,7 @@ def _plain_words(text: str) -> set[str]:
 def _sentences(text: str) -> list[list[str]]:
     sentences: list[list[str]] = []
     # "A" inside a sentence is a name, and must outlast the folding that makes it an article.
-    named = re.sub(r"(?<=[^.!?:\s] )A\b", "\N{GREEK CAPITAL LETTER ALPHA}", text)
+    named = re.sub(r"(?<=[^.!?:\sA-Z] )A\b", "\N{GREEK CAPITAL LETTER ALPHA}", text)
     for sentence in _SENTENCE_END.split(_NOISE.sub(" ", words.fold(named))):
         tokens = [words.stem(token) for token in _TOKEN.findall(sentence) if _counts(token)]
         if sentences and len(tokens) < _SHORT_SENTENCE:

@@ -18,7 +18,7 @@ _MAX_TERMS = 300
 _CANDIDATES = """
 local base, run, wanted = ARGV[1] .. ':', ARGV[2], tonumber(ARGV[3])
 local shelves, terms = cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
-local READ, LEADERS, LOOKED_UP = 3000, 300, 16
+local READ, LEADERS, LOOKED_UP = 1500, 150, 16
 
 local total, counts, sets = 0, {}, {}
 for _, shelf in ipairs(shelves) do total = total + redis.call('ZCARD', base .. 'shelf:' .. shelf) end
@@ -98,7 +98,7 @@ class KeywordIndex:
         terms = (_terms(query) or words.characters(query))[:_MAX_TERMS]
         if not terms:
             return []
-        arguments = [self._base, without_run, limit + 25, json.dumps(shelves), json.dumps(terms, ensure_ascii=False)]
+        arguments = [self._base, without_run, limit + 15, json.dumps(shelves), json.dumps(terms, ensure_ascii=False)]
         answer: Any = self._candidates([], arguments)
         total, counts, candidates = answer
         if not candidates:

@@ -12,6 +12,7 @@ Under PREFIX:memory:
     run:RUN            hash    task -> the id of its conclusion
 """
 
+import math
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -101,6 +102,12 @@ def space_of(model: str, vector: Sequence[float]) -> str:
     return f"{len(vector)}:{model}"
 
 
+def packed_unit(vector: Sequence[float]) -> bytes:
+    """Scaled to length one, so that a dot product is a cosine."""
+    length = math.hypot(*vector) or 1
+    return struct.pack(f"<{len(vector)}f", *(value / length for value in vector))
+
+
 def model_of(space: str) -> str:
     return space.partition(":")[2]
 
@@ -123,7 +130,7 @@ class Shelves:
     def put_vectors(self, items: Sequence[Item], vectors: Sequence[Sequence[float]], model: str) -> None:
         with self.redis.pipeline(transaction=False) as pipe:
             for item, vector in zip(items, vectors, strict=True):
-                packed = struct.pack(f"<{len(vector)}f", *vector)
+                packed = packed_unit(vector)
                 self._put_vector([], [self.base, item.id, shelf_of(item.scope), space_of(model, vector), packed], pipe)
             pipe.execute()
 

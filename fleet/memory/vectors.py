@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from fleet.memory.item import Item
-from fleet.memory.shelves import Shelf, Shelves
+from fleet.memory.shelves import Shelf, Shelves, packed_unit
 
 MAX_COPIES = 64
 _PAGE = 500
@@ -28,7 +28,7 @@ class _Copy:
             self.ids.append(id)
         if row == len(self.matrix):
             self.reserve(row + 1)
-        self.matrix[row] = _unit(np.frombuffer(vector, "<f4"))
+        self.matrix[row] = np.frombuffer(vector, "<f4")
 
     def reserve(self, rows: int) -> None:
         if rows > len(self.matrix):
@@ -52,7 +52,7 @@ class VectorIndex:
     ) -> list[tuple[float, Item]]:
         """The nearest items with their cosines, best first."""
         copy = self._copy(shelf, space, len(vector))
-        query = _unit(np.asarray(vector, np.float32))
+        query = np.frombuffer(packed_unit(vector), "<f4")
         with copy.lock:
             self._catch_up(copy, shelf, space)
             # Not `@`: BLAS starts threads, which cost more than they save on a busy worker.
@@ -95,7 +95,3 @@ class VectorIndex:
                 copy.last_entry = entry.decode()
             if len(page) < _PAGE:
                 return
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / (float(np.linalg.norm(vector)) or 1)

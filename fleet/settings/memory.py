@@ -14,6 +14,6 @@ class Memory(Section):
     # A name under `[endpoints]`. Unset: the default endpoint.
     endpoint: str | None = None
     # The cosine below which an item is not relevant. It depends on the model.
-    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.45
+    min_similarity: Annotated[float, Field(ge=0, le=1)] = 0.4
     recall_items: Annotated[int, Field(ge=1, le=100)] = 5
     recall_tokens: NonNegativeInt = 800

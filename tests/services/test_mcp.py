@@ -161,9 +161,9 @@ def test_a_server_that_does_not_start_is_named_with_the_cause(mcp, server, cause
 
 def test_a_refused_token_is_told_by_its_status(site):
     site.serve("/mcp", status=401)
-    with closing(McpTools(Settings(mcp={"shop": {"url": f"{site.url}/mcp"}}))) as tools:
-        with pytest.raises(ToolError, match="HTTP 401"):
-            tools.tools("shop")
+    tools = McpTools(Settings(mcp={"shop": {"url": f"{site.url}/mcp"}}))
+    with closing(tools), pytest.raises(ToolError, match="HTTP 401"):
+        tools.tools("shop")
 
 
 def test_a_missing_variable_or_extra_is_named(monkeypatch):
