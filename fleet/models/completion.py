@@ -89,8 +89,8 @@ class Completion:
 
     def _step_down(self, outcome: Outcome) -> dict[str, str]:
         fault = outcome.fault
-        # llama.cpp has answered 500 to a parameter that it lacks.
-        if fault and (fault.kind is Kind.INVALID or (fault.status == 500 and "not supported" in fault.detail.lower())):
+        # Some servers answer 500 to a parameter that they lack.
+        if fault and (fault.kind is Kind.INVALID or (fault.status == 500 and "support" in fault.detail.lower())):
             return step_down(outcome.body, outcome.ticket.quirks | self._quirks, fault.detail)
         return {}
 

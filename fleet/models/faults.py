@@ -47,7 +47,7 @@ _CREDIT = re.compile(
 )
 _QUOTA = re.compile(r"insufficient_quota")
 # DashScope gives its token rate the code, and even the words, that OpenAI gives an empty account.
-_ONLY_A_RATE = re.compile(r"allocated quota|throttling|token-limit|per.min|\b[tr]pm\b|rate.limit|aliyun|alibabacloud")
+_ONLY_A_RATE = re.compile(r"allocated quota|throttling|token-limit|per.min|\b[tr]pm\b|rate.limit|try again|aliyun")
 _TOO_LARGE = re.compile(r"request.(entity.)?too.large|payload too large")
 _OVERFLOW = re.compile(
     r"context.(length|size|window|limit)|exceed_context|prompt is too long|input token count|reduce the length"
@@ -79,7 +79,7 @@ def find_fault(answer: Answer, redact: Callable[[str], str]) -> Fault | None:
     wait = retry_after(answer.headers, time.time())
     if wait is None and (said := _WAIT_IN_TEXT.search(f"{detail} {fields.get('details')}".lower())):
         wait = _seconds(said[1] or said[2], time.time())
-    return Fault(_sort(status, detail.lower(), wait), status, detail, wait)
+    return Fault(_sort(status, detail.lower()), status, detail, wait)
 
 
 def _describe(fields: dict[str, Any], whole: Any) -> str:
@@ -95,8 +95,8 @@ def _describe(fields: dict[str, Any], whole: Any) -> str:
     return f"{'[' + ', '.join(labels) + ']' if labels else ''} {text} {upstream}"
 
 
-def _sort(status: int, text: str, wait: float | None) -> Kind:
-    if status == 402 or _CREDIT.search(text) or (_QUOTA.search(text) and not wait and not _ONLY_A_RATE.search(text)):
+def _sort(status: int, text: str) -> Kind:
+    if status == 402 or _CREDIT.search(text) or (_QUOTA.search(text) and not _ONLY_A_RATE.search(text)):
         return Kind.CREDIT
     if status == 413 or _TOO_LARGE.search(text):
         return Kind.TOO_LARGE

@@ -18,7 +18,7 @@ T = TypeVar("T")
 MAX_CANDIDATES = 500
 MAX_REPAIR_CHARS = 200_000
 
-_FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n?(.*)```", re.DOTALL)
+_FENCED = re.compile(r"```(?:[A-Za-z][\w-]*+)?+(.*)```", re.DOTALL)
 # Brackets that open JSON, unlike those of `{name}` or `[a link]`.
 _START = re.compile(r"""\{\s*(?:["'“}]|/[/*]|#|\w+\s*:)|\[\s*(?:["'{\[\]]|/[/*]|-?[\d.]+\s*[,\]]|true|false|null)""")
 _START_OR_REASONING = re.compile(f"{OPENING.pattern}|{_START.pattern}", re.IGNORECASE)
@@ -28,6 +28,9 @@ _TOKEN = re.compile(
     r"""|(?P<comment>(?<!:)//[^\n]*|/\*.*?(?:\*/|\Z)|(?<=\s)\#[^\n]*)|(?P<gap>\.\.\.|…)|[{}\[\]]""",
     re.DOTALL,
 )
+_ESCAPE = re.compile(r"""\\(?:["'\\/bfnrt]|u[0-9a-fA-F]{4})""")
+_MASK = re.compile("\ue000([0-9]+)\ue000")
+_NO_VALUE = re.compile(r":\s*[,}]")
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -81,7 +84,25 @@ def _repair(text: str, error: json.JSONDecodeError) -> Any:
         raise error
     import json_repair
 
-    return json_repair.loads(_TOKEN.sub(lambda token: "" if token["comment"] else token[0], text))
+    # The library trims and reinterprets what strings hold, so it is shown only their numbers.
+    strings: list[str] = []
+    outline = _TOKEN.sub(lambda token: _mask(token, strings), text)
+    repaired = json.dumps(json_repair.loads(outline), ensure_ascii=False)
+    if _NO_VALUE.search(outline) or len(_MASK.findall(repaired)) != len(strings):
+        raise error  # a repair that invents or loses something is a guess
+    return json.loads(_MASK.sub(lambda mask: json.dumps(strings[int(mask[1])])[1:-1], repaired))
+
+
+def _mask(token: re.Match[str], strings: list[str]) -> str:
+    if not token["string"]:
+        return "" if token["comment"] else token[0]
+    strings.append(_ESCAPE.sub(_unescape, token[0].lstrip()[1:-1]))
+    return f'"\ue000{len(strings) - 1}\ue000"'
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    """A backslash that starts no escape, as in a regular expression, stays a backslash."""
+    return "'" if escape[0] == "\\'" else str(json.loads(f'"{escape[0]}"'))
 
 
 def _candidates(text: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import httpcore2
@@ -120,7 +121,7 @@ def _read(response: httpx2.Response, flight: Flight, on_text: Callable[[str], No
             break
     else:
         return _decode(body)
-    assembly = Assembly(on_text)
+    assembly = Assembly(partial(flight.off_the_clock, on_text) if on_text else None)
     assembly.feed(bytes(body))
     while not assembly.done and (chunk := next(chunks, b"")):
         assembly.feed(chunk)

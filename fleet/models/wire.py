@@ -44,6 +44,13 @@ class Flight:
             raise httpcore2.ReadTimeout
         return seconds
 
+    def off_the_clock(self, callback: Callable[..., None], *arguments: str) -> None:
+        """A callback may wait for Redis. That is not the endpoint's delay, and must not cost a paid reply."""
+        started = time.monotonic()
+        callback(*arguments)
+        if self.deadline is not None:
+            self.deadline += time.monotonic() - started
+
 
 # Each thread and each greenlet has its own value.
 current_flight: ContextVar[Flight] = ContextVar("flight")
@@ -95,7 +102,7 @@ def _find_proxy(url: httpx2.URL) -> httpcore2.Proxy | None:
 def _announced(content: bytes, flight: Flight) -> Iterator[bytes]:
     flight.on_sending()
     yield content
-    flight.on_sent()
+    flight.off_the_clock(flight.on_sent)
 
 
 class _Body(httpx2.SyncByteStream):

@@ -1,0 +1,222 @@
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+import redis
+
+from fleet.models import admission
+from fleet.models.budget import charge_lost
+from fleet.models.errors import BadReply, BudgetSpent, Refused, TryLater
+from fleet.models.usage import read_scope_usage, read_totals
+from fleet.results import Usage
+from fleet.settings import Role
+from fleet.store.connection import connect
+from fleet.testing.endpoint import Turn
+from tests.models.rig import counted, error, held_until
+from tests.support.servers import RedisServer
+from tests.support.waiting import wait_until
+
+PRICES = {"scripted": {"input": 1, "output": 10}}
+SMALL = Role("writer", max_output_tokens=500)
+
+
+class Interrupt(BaseException):
+    pass
+
+
+class Waits:
+    def __init__(self):
+        self.entered = threading.Event()
+
+    @contextmanager
+    def __call__(self):
+        self.entered.set()
+        yield
+
+
+def greedy(call):
+    """The most that an honest endpoint can charge: a token for each byte, and the whole cap."""
+    return counted(len(call.text.encode()), call.body["max_tokens"])
+
+
+def tokens(usage):
+    return usage.input_tokens + usage.output_tokens
+
+
+@pytest.mark.parametrize(
+    ("budget", "spent"),
+    [({"run_tokens": 10_000}, lambda u: tokens(u) / 10_000), ({"run_usd": 0.07}, lambda u: u.cost_usd / 0.07)],
+    ids=["tokens", "dollars"],
+)
+def test_the_budget_is_a_ceiling_with_forty_calls_at_once_and_leaves_room_for_the_report(rig, budget, spent):
+    model = rig(greedy, prices=PRICES)
+    workers = [model.gateway, model.another_worker()]
+    calls = [model.start("字" * 100, role=SMALL, gateway=workers[n % 2], **budget) for n in range(40)]
+    assert {type(call.exception(60)) for call in calls} == {type(None), BudgetSpent}
+    assert 0.7 < spent(model.usage.total) <= 0.8
+
+    model.ask(role=SMALL, for_report=True, **budget)
+    with pytest.raises(BudgetSpent, match=next(iter(budget))):
+        for _ in range(10):
+            model.ask(role=SMALL, for_report=True, **budget)
+    assert 0.9 < spent(model.usage.total) <= 1
+    assert (model.usage.total.requests, model.reservations) == (len(model.calls), 0)
+
+
+def test_a_call_waits_for_what_others_may_free_without_holding_up_other_runs(rig):
+    release, waits = threading.Event(), Waits()
+    model = rig(held_until(release, counted(10, 10)), "done", limits={"requests_per_second": 100})
+    first = model.start(run_tokens=6000)
+    wait_until(lambda: model.calls)
+    second = model.start(run_tokens=6000, waiting=waits)
+    assert waits.entered.wait(30)
+    model.ask(run_id="other")
+    release.set()
+    assert first.result(30).text == second.result(30).text == "done"
+    assert [(call.run_id, call.body["max_tokens"]) for call in model.calls[1:]] == [("other", 4096), ("run", 4096)]
+
+
+def test_a_small_budget_lowers_the_cap_and_a_reply_cut_by_it_ends_the_spending(rig):
+    model = rig(counted(10, 10), counted(10, 10, finish_reason="length"))
+    model.ask(run_tokens=1000)
+    assert 500 < model.calls[0].body["max_tokens"] < 800
+    with pytest.raises(BudgetSpent):
+        model.ask(run_tokens=1000)
+
+
+def test_a_role_without_a_cap_gets_one_only_under_a_budget(rig):
+    model = rig("done")
+    for run_tokens in (0, 100_000):
+        model.ask(role=Role("writer", max_output_tokens=0), run_tokens=run_tokens)
+    assert [call.body.get("max_tokens") for call in model.calls] == [None, 4096]
+
+
+def test_a_dollar_limit_needs_a_price(rig):
+    model = rig("done")
+    with pytest.raises(Refused, match="price"):
+        model.ask(run_usd=1)
+    assert not model.calls
+
+
+def test_a_call_that_times_out_is_charged_in_full(rig):
+    release = threading.Event()
+    model = rig(held_until(release), limits={"model_timeout": 0.5}, prices=PRICES)
+    with pytest.raises(TryLater):
+        model.ask(role=SMALL)
+    release.set()
+    total = model.usage.total
+    assert (total.requests, total.output_tokens) == (1, 500)
+    assert total.cost_usd == pytest.approx((total.input_tokens + 5000) / 1e6)
+
+
+def test_an_interrupted_call_is_charged_in_full(rig):
+    def interrupt(_):
+        raise Interrupt
+
+    model = rig("word " * 50, stream=True)
+    with pytest.raises(Interrupt):
+        model.ask(role=SMALL, on_text=interrupt)
+    assert (model.usage.total.output_tokens, model.reservations) == (500, 0)
+
+
+@pytest.mark.parametrize("how", ["takeover", "lapse", "end of run"])
+def test_a_lost_workers_reservation_is_charged_once_and_blocks_nobody(rig, how, monkeypatch):
+    release = threading.Event()
+    model = rig(held_until(release, counted(1, 1)), counted(1, 1))
+    if how == "lapse":
+        monkeypatch.setattr(admission, "GRACE_SECONDS", 0.3 - model.settings.limits.model_timeout)
+    frozen = model.start(role=SMALL, run_tokens=1300, step="a", claim="old")
+    wait_until(lambda: model.calls)
+    monkeypatch.setattr(admission, "GRACE_SECONDS", 10)
+    if how == "end of run":
+        charge_lost(model.redis, model.keys, "run")
+    model.ask(role=SMALL, run_tokens=1300, step="a" if how == "takeover" else "b", claim="new")
+    release.set()
+    frozen.result(30)
+    assert (model.usage.total.requests, model.usage.total.output_tokens) == (2, 501)
+
+
+def test_usage_adds_up_by_task_role_model_and_scope(rig):
+    model = rig(counted(100, 10), counted(100, 10, " "), counted(100, 10), prices=PRICES)
+    model.ask(task_id="a", scope="acme")
+    with pytest.raises(BadReply):
+        model.ask(task_id="a", scope="acme")
+    model.ask(role=Role("merger", model="unheard-of"), scope="acme")
+
+    priced = Usage(requests=2, input_tokens=200, output_tokens=20, cost_usd=0.0004)
+    unpriced = Usage(requests=1, input_tokens=100, output_tokens=10)
+    assert model.usage.by_task == {"a": priced}
+    assert model.usage.by_role == {"writer": priced, "merger": unpriced}
+    assert model.usage.by_model == {"scripted": priced, "unheard-of": unpriced}
+    assert model.usage.total == Usage(requests=3, input_tokens=300, output_tokens=30, cost_usd=None)
+    assert read_scope_usage(model.redis, model.keys, "acme") == model.usage.total
+    assert read_totals(model.redis, model.keys) == {("writer", "scripted"): priced, ("merger", "unheard-of"): unpriced}
+
+
+def test_prices_come_from_the_library_with_the_caches_discount(rig):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 100}
+    cached = Turn({"content": "done"}, usage={**usage, "prompt_tokens_details": {"cached_tokens": 900}})
+    model = rig(counted(1000, 100), cached, model="gpt-4o")
+    full, cheaper = model.ask().cost_usd, model.ask().cost_usd
+    assert 0 < cheaper < full
+
+
+def test_nothing_is_written_for_a_run_that_is_deleted_during_a_call(rig):
+    def delete(call):
+        model.redis.delete(*model.redis.keys(f"{model.keys.prefix}:run:*"))
+        return "done"
+
+    model = rig(delete, "done")
+    model.ask()
+    model.ask()
+    assert not model.redis.keys(f"{model.keys.prefix}:run:*")
+
+
+def test_a_call_costs_one_round_trip_before_and_one_after(rig, monkeypatch):
+    model, commands = rig("done"), []
+    model.ask()
+    execute = model.redis.execute_command
+    monkeypatch.setattr(model.redis, "execute_command", lambda *args: commands.append(args[0]) or execute(*args))
+    model.ask()
+    assert commands == ["EVALSHA", "EVALSHA"]
+
+
+def test_a_script_whose_answer_was_lost_can_be_run_again(rig, monkeypatch):
+    seen, run_script = set(), admission.run_script
+
+    def lose_first_answer(client, name, arguments):
+        answer = run_script(client, name, arguments)
+        if name not in seen:
+            seen.add(name)
+            raise redis.TimeoutError
+        return answer
+
+    monkeypatch.setattr(admission, "run_script", lose_first_answer)
+    model = rig(counted(5, 7), limits={"requests_per_second": 0.01, "tokens_per_minute": 5000})
+    model.start(run_tokens=6000).result(30)
+    assert (model.usage.total, model.reservations) == (Usage(requests=1, input_tokens=5, output_tokens=7), 0)
+
+
+def test_a_paid_reply_outlasts_a_redis_restart(rig, tmp_path):
+    with RedisServer(tmp_path, "--appendfsync", "always") as server:
+        model = rig(lambda call: server.kill() or counted(5, 7), redis=connect(server.url, connections=8))
+        model.gateway.warm()
+        server.kill()
+        before, after = Waits(), Waits()
+        waits = iter([before, after])
+        call = model.start(waiting=lambda: next(waits)())
+        for wait in (before, after):
+            assert wait.entered.wait(30)
+            server.start()
+        assert call.result(30).text == "done"
+        with suppress(redis.ConnectionError):  # a connection from before the restart
+            model.redis.ping()
+        assert (len(model.calls), model.usage.total) == (1, Usage(requests=1, input_tokens=5, output_tokens=7))
+
+
+def test_an_answered_error_frees_its_reservation(rig):
+    model = rig(error(500, "down"), "done")
+    with pytest.raises(TryLater):
+        model.ask(run_tokens=6000)
+    model.ask(run_tokens=6000)
+    assert model.calls[1].body["max_tokens"] == 4096
