@@ -1,5 +1,6 @@
 """The way in: a fleet's roles and settings, and its runs."""
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
@@ -170,9 +171,14 @@ class Fleet:
 def configured_fleet() -> Fleet:
     """The fleet that `app` names in the settings, or else the settings' own."""
     settings = load_settings()
-    if not settings.app:
-        return Fleet(settings=settings)
-    named = load_object(settings.app if ":" in settings.app else f"{settings.app}:fleet")
-    if not isinstance(named, Fleet):
-        raise SettingsError(f"{settings.app!r} is a {type(named).__name__}. Name a Fleet, as 'package.module:name'.")
-    return named
+    return load_app(settings.app) if settings.app else Fleet(settings=settings)
+
+
+def load_app(reference: str) -> Fleet:
+    """`module:name` is a Fleet, or a function that returns one. A bare module stands for `module:fleet`."""
+    found = load_object(reference if ":" in reference else f"{reference}:fleet")
+    if inspect.isroutine(found):
+        found = found()
+    if not isinstance(found, Fleet):
+        raise SettingsError(f"{reference!r} gives a {type(found).__name__}. Name a Fleet, as 'package.module:name'.")
+    return found

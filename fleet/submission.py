@@ -95,7 +95,7 @@ def prepare(
         output_model=f"{model.__module__}:{model.__qualname__}" if model and model.__module__ != "__main__" else None,
     )
     contents = {name: data.encode() if isinstance(data, str) else data for name, data in (files or {}).items()}
-    return Submission(id or secrets.token_hex(8), request, checked, contents, model, _model_roles(services, checked))
+    return Submission(id or secrets.token_hex(8), request, checked, contents, model, model_roles(services, checked))
 
 
 def start(services: Services, submission: Submission) -> None:
@@ -194,7 +194,7 @@ def _require_prices(services: Services) -> None:
             require_price(services.settings, target)
 
 
-def _model_roles(services: Services, plan: Plan | None) -> list[Role]:
+def model_roles(services: Services, plan: Plan | None) -> list[Role]:
     roles = services.roles
     if plan is None:
         return list(roles.values())

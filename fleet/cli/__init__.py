@@ -3,8 +3,8 @@
 import io
 import pkgutil
 import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import click
 
@@ -12,9 +12,6 @@ from fleet.cli.connection import Source, app_option
 from fleet.cli.text import tell
 from fleet.errors import FleetError
 from fleet.names import unknown_name
-
-if TYPE_CHECKING:
-    from fleet.client import Fleet
 
 INTERRUPTED = 130
 
@@ -76,10 +73,8 @@ def cli() -> None:
     """
 
 
-def main(
-    args: Sequence[str] | None = None, *, make_fleet: "Callable[[], Fleet] | None" = None, prog_name: str = "fleet"
-) -> NoReturn:
-    """Run one command and exit. A host that has a Fleet of its own passes `make_fleet`."""
+def main(args: Sequence[str] | None = None, *, app: str | None = None, prog_name: str = "fleet") -> NoReturn:
+    """Run one command and exit. A host names its own Fleet in `app`, as a user does with --app."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    cli.main(args, prog_name=prog_name, obj=Source(make_fleet))
+    cli.main(args, prog_name=prog_name, obj=Source(app))

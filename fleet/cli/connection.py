@@ -2,15 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
 
-from fleet.errors import RunNotFound, SettingsError
-from fleet.names import load_object
+from fleet.errors import RunNotFound
 
 if TYPE_CHECKING:
     from fleet.client import Fleet
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 @dataclass
 class Source:
-    make_fleet: "Callable[[], Fleet] | None" = None
     app: str | None = None
 
 
@@ -38,13 +36,11 @@ app_option = click.option(
 
 
 def load_fleet() -> "Fleet":
-    """The host's Fleet, else the one that `app` names, else the settings' own. Nothing is started or connected."""
-    from fleet.client import Fleet
+    """The Fleet that `app` names, else the settings' own. Nothing is started or connected."""
+    from fleet.client import Fleet, load_app
     from fleet.settings import load_settings
 
     source = click.get_current_context().ensure_object(Source)
-    if source.make_fleet and not source.app:
-        return source.make_fleet()
     # Last, as a fallback for the functions that the settings name: a stray json.py must not replace the real one.
     sys.path.append(os.getcwd())
     if not source.app:
@@ -53,10 +49,7 @@ def load_fleet() -> "Fleet":
             return Fleet(settings=settings)
         source.app = settings.app
     sys.path.insert(0, os.getcwd())
-    fleet = load_object(source.app if ":" in source.app else f"{source.app}:fleet")
-    if not isinstance(fleet, Fleet):
-        raise SettingsError(f"{source.app!r} is a {type(fleet).__name__}. Name a Fleet, as 'package.module:name'.")
-    return fleet
+    return load_app(source.app)
 
 
 def is_private(fleet: "Fleet") -> bool:
@@ -79,9 +72,10 @@ def connected(fleet: "Fleet", *, worker: bool = False) -> Iterator["Fleet"]:
 
     with ExitStack() as stack:
         if is_private(fleet):
-            from fleet.local import private_fleet
+            from fleet.local.session import private_session
 
-            fleet = stack.enter_context(private_fleet(fleet, worker=worker))
+            app = click.get_current_context().ensure_object(Source).app
+            fleet = stack.enter_context(private_session(fleet, worker=worker, app=app))
         else:
             stack.enter_context(closing(fleet))
         with explained(fleet.settings.redis_url or ""):
@@ -89,11 +83,15 @@ def connected(fleet: "Fleet", *, worker: bool = False) -> Iterator["Fleet"]:
 
 
 @contextmanager
-def opened_run(fleet: "Fleet", run_id: str, *, worker: bool = False) -> Iterator["Run"]:
+def opened_run(fleet: "Fleet", run_id: str) -> Iterator[tuple["Fleet", "Run"]]:
     if has_no_data(fleet):
-        raise RunNotFound(
-            f"No run {run_id!r}: {fleet.settings.home} holds no runs. "
-            "Go to the folder where it was started, or set FLEET_HOME or FLEET_REDIS_URL."
-        )
-    with connected(fleet, worker=worker) as opened:
-        yield opened.get(run_id)
+        raise no_such_run(fleet, run_id)
+    with connected(fleet) as opened:
+        yield opened, opened.get(run_id)
+
+
+def no_such_run(fleet: "Fleet", run_id: str) -> RunNotFound:
+    return RunNotFound(
+        f"No run {run_id!r}: {fleet.settings.home} holds no runs. "
+        "Go to the folder where it was started, or set FLEET_HOME or FLEET_REDIS_URL."
+    )

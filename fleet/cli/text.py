@@ -1,20 +1,15 @@
 """Printing text that came from models, tools and users, so that it cannot drive a terminal."""
 
 import json
-import re
 import sys
 from typing import Any
 
 import click
 
-# Control characters but for tab and newline, those that reorder a line, and halves of a character.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from fleet.harmless import UNSAFE
+from fleet.harmless import harmless as harmless
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def harmless(text: str) -> str:
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, *, width: int = 200) -> str:
@@ -36,7 +31,7 @@ def json_text(value: Any) -> str:
     """JSON that is safe to print as it is. Pydantic models may stand anywhere in the value."""
     is_unicode = (sys.stdout.encoding or "utf").lower().startswith("utf")
     text = json.dumps(value, indent=2, ensure_ascii=not is_unicode, default=lambda model: model.model_dump(mode="json"))
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def show_json(value: Any) -> None:

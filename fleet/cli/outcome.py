@@ -1,0 +1,89 @@
+"""How a run is printed when a command is done with it."""
+
+import shlex
+import sys
+
+from fleet.cli.tables import counted, make_console, usage_line
+from fleet.cli.text import harmless, json_text, one_line, show, show_json, tell
+from fleet.results import Approval, RunResult
+from fleet.states import RunStatus
+
+WAITING = 4
+NOT_FINISHED = 5
+EXIT_CODES = {
+    RunStatus.SUCCEEDED: 0,
+    RunStatus.FAILED: 1,
+    RunStatus.CANCELLED: 1,
+    RunStatus.PARTIAL: 3,
+    RunStatus.WAITING_INPUT: WAITING,
+}
+MOST_LISTED = 10
+
+
+def show_outcome(result: RunResult, *, as_json: bool) -> int:
+    """Print the report, say on stderr how the run stands, and give the exit code."""
+    if as_json:
+        show_json(result)
+    elif result.output is not None:
+        show_json(result.output)
+    elif result.report:
+        _show_report(result.report)
+    for line in [*remarks(result), *next_steps(result)]:
+        tell(line)
+    stands = result.status if result.status.is_final else f"is {result.status}"
+    tell(f"Run {result.run_id} {stands}: {counted(len(result.tasks), 'task')}, {usage_line(result.usage)}.")
+    return EXIT_CODES.get(result.status, NOT_FINISHED)
+
+
+def remarks(result: RunResult) -> list[str]:
+    lines = [f"Warning: {warning}" for warning in result.warnings]
+    if result.untraced_figures:
+        lines.append(f"Figures that no task gave: {_listed(result.untraced_figures)}")
+    if result.files:
+        lines.append(f"Files: {_listed(result.files)}")
+    if result.status is not RunStatus.CANCELLED:
+        missing = result.missing_tasks
+        lines += [
+            f"Missing {one_line(task.task_id)}: {one_line(task.reason, width=500)}" for task in missing[:MOST_LISTED]
+        ]
+        if len(missing) > MOST_LISTED:
+            lines.append(f"And {len(missing) - MOST_LISTED:,} more are missing.")
+    if result.error:
+        lines.append(f"Error: {result.error}")
+    return lines
+
+
+def next_steps(result: RunResult) -> list[str]:
+    run = f"-- {result.run_id}" if result.run_id.startswith("-") else result.run_id
+    lines = []
+    if result.question:
+        lines += [f"Question: {result.question}", f'  fleet answer {run} "your answer"']
+    for approval in result.approvals:
+        if approval.task_id is None:
+            lines += ["The plan waits for approval.", f"  fleet status {run} --plan", f"  fleet approve {run}"]
+            lines += [f"  fleet reject {run}"]
+        else:
+            target = f"{run} {shlex.quote(approval.task_id)} --call {shlex.quote(approval.id)}"
+            lines += [describe_call(approval), f"  fleet approve {target}", f"  fleet reject {target}"]
+    if result.status.is_final and result.status is not RunStatus.SUCCEEDED:
+        lines.append(f"To try the rest again: fleet resume {run}")
+    return lines
+
+
+def describe_call(approval: Approval) -> str:
+    """With its arguments whole, since a person must see exactly what they allow."""
+    return f"Task {one_line(approval.task_id or '')} wants to call {approval.tool} with {json_text(approval.arguments)}"
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else ""
+    return ", ".join(map(one_line, names[:MOST_LISTED])) + more
+
+
+def _show_report(report: str) -> None:
+    if not sys.stdout.isatty():
+        show(report)
+        return
+    from fleet.cli.markdown import Report
+
+    make_console().print(Report(harmless(report)), "", sep="")

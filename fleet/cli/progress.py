@@ -1,0 +1,67 @@
+"""Showing a run's progress on stderr: live on a terminal, a line at a time in a pipe."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from fleet.cli.tables import make_console
+from fleet.cli.text import one_line, tell
+from fleet.results import Event, RunResult
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+    from fleet.cli.board import Board
+
+
+class Lines:
+    wants_status = False
+
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+
+    def event(self, event: Event) -> None:
+        if event.type in ("run", "task") and event.status and event.status not in ("pending", "waiting_dependency"):
+            subject = f"task {event.task_id}" if event.type == "task" else "run"
+            cause = f": {event.text}" if event.text and event.status != "succeeded" else ""
+            tell(f"[{time.monotonic() - self._started:6.1f}s] {one_line(f'{subject} {event.status}{cause}')}")
+
+    def status(self, result: RunResult) -> None:
+        pass
+
+    def clear(self) -> None:
+        pass
+
+
+class Screen:
+    wants_status = True
+
+    def __init__(self) -> None:
+        self._shown: tuple[Live, Board] | None = None
+
+    def event(self, event: Event) -> None:
+        pass
+
+    def status(self, result: RunResult) -> None:
+        if self._shown:
+            self._shown[1].result = result
+            return
+        from rich.live import Live
+
+        from fleet.cli.board import Board
+
+        board = Board(result)
+        live = Live(
+            board, console=make_console(stderr=True), transient=True, refresh_per_second=8, redirect_stdout=False
+        )
+        self._shown = live, board
+        live.start(refresh=True)
+
+    def clear(self) -> None:
+        if self._shown:
+            self._shown[0].stop()
+            self._shown = None
+
+
+def make_display() -> Lines | Screen:
+    return Screen() if sys.stderr.isatty() and not make_console(stderr=True).is_dumb_terminal else Lines()

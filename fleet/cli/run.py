@@ -1,0 +1,101 @@
+"""`fleet run`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fleet.cli.attend import attend, check_can_run
+from fleet.cli.connection import connected, has_no_data, is_private, load_fleet, no_such_run
+from fleet.cli.options import json_object, limit_options, read_schema, workspace_option
+from fleet.cli.text import json_option, show, show_json, tell
+from fleet.errors import InputError, SettingsError
+from fleet.plans.reading import read_plan
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("goal", default="")
+@click.option("--plan", "plan_file", type=_FILE, metavar="FILE", help="Run this JSON or YAML plan, with no planning.")
+@workspace_option
+@click.option("--file", "paths", type=_FILE, metavar="FILE", multiple=True, help="Send a file along. Repeatable.")
+@click.option("--id", "run_id", metavar="ID", help="The run's id. The same id and request give the existing run.")
+@click.option("--after", metavar="RUN", help="Follow up on this run: start from its files, outputs and report.")
+@click.option("--output-schema", type=_FILE, metavar="FILE", help="A JSON Schema that the result must fit.")
+@click.option("--hold", is_flag=True, help="Hold the plan for approval before it runs.")
+@click.option("--scope", default="", help="The tenant or user that the run belongs to.")
+@click.option("--context", metavar="JSON", help="An object that tools receive, and the model never sees.")
+@limit_options()
+@click.option("--detach", is_flag=True, help="Print the run's id and return. Needs a shared Redis.")
+@json_option
+def run(
+    *,
+    goal: str,
+    plan_file: Path | None,
+    workspace: Path | None,
+    paths: tuple[Path, ...],
+    run_id: str | None,
+    after: str | None,
+    output_schema: Path | None,
+    hold: bool,
+    scope: str,
+    context: str | None,
+    limits: dict[str, Any],
+    detach: bool,
+    as_json: bool,
+) -> None:
+    """Take a goal, or a plan, to a report. A limit of 0 is no limit.
+
+    Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 partial, 4 waiting for a person,
+    6 Redis unreachable.
+    """
+    if not goal.strip() and not plan_file:
+        raise click.UsageError('Give a goal in quotes, as in `fleet run "Compare A and B"`, or --plan FILE.')
+    fleet = load_fleet()
+    if detach and is_private(fleet):
+        raise SettingsError(
+            "--detach needs workers that stay behind. Set FLEET_REDIS_URL and start `fleet worker`, or leave it out."
+        )
+    submission = fleet.prepare(
+        goal,
+        plan=read_plan(plan_file) if plan_file else None,
+        id=run_id,
+        workspace=workspace,
+        files=_read_files(paths, most_mb=fleet.settings.files.max_file_mb) or None,
+        after=after,
+        scope=scope,
+        context=json_object(context, source="--context"),
+        limits=limits,
+        output=read_schema(output_schema),
+        hold=hold,
+    )
+    if after and has_no_data(fleet):
+        raise no_such_run(fleet, after)
+    if not detach:
+        check_can_run(fleet, submission)
+    with connected(fleet, worker=True) as fleet:
+        started = fleet.start(submission)
+        if not detach:
+            sys.exit(attend(fleet, started, as_json=as_json))
+        if as_json:
+            show_json(started.status())
+        else:
+            show(started.id)
+        for warning in started.warnings():
+            tell(f"Warning: {warning}")
+
+
+def _read_files(paths: tuple[Path, ...], *, most_mb: float) -> dict[str, bytes]:
+    files = {}
+    for path in paths:
+        if path.name in files:
+            raise InputError(f"Two files are named {path.name!r}. Rename one, or use --workspace.")
+        try:
+            if most_mb and path.stat().st_size > most_mb * 1e6:
+                raise InputError(f"{path} is over the limit of {most_mb:g} MB ([files] max_file_mb). Use --workspace.")
+            files[path.name] = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return files

@@ -1,0 +1,62 @@
+"""`fleet runs`."""
+
+import click
+
+from fleet.cli.connection import connected, has_no_data, load_fleet, no_such_run
+from fleet.cli.tables import local_time, show_table
+from fleet.cli.text import json_option, one_line, show_json, tell
+from fleet.results import RunSummary
+from fleet.states import RunStatus
+
+
+@click.command()
+@click.argument("run_ids", nargs=-1, metavar="[--delete RUN...]")
+@click.option("--delete", is_flag=True, help="Delete these runs, with their files. A --workspace is never touched.")
+@click.option("--status", type=click.Choice([status.value for status in RunStatus]), help="Only runs in this state.")
+@click.option("--scope", help="Only this scope's runs.")
+@click.option(
+    "--limit", type=click.IntRange(1, 1000), default=50, show_default=True, metavar="N", help="A page's size."
+)
+@click.option("--before", metavar="RUN", help="The page that follows this run.")
+@json_option
+def runs(
+    run_ids: tuple[str, ...],
+    delete: bool,
+    status: str | None,
+    scope: str | None,
+    limit: int,
+    before: str | None,
+    as_json: bool,
+) -> None:
+    """List the runs, newest first, or delete some."""
+    if delete != bool(run_ids) or (delete and (status or scope is not None or before)):
+        raise click.UsageError("To delete, write `fleet runs --delete RUN...`, with no filter. To list, name no run.")
+    if delete:
+        _delete(list(dict.fromkeys(run_ids)), as_json=as_json)
+        return
+    fleet = load_fleet()
+    found: list[RunSummary] = []
+    if not has_no_data(fleet):
+        with connected(fleet) as fleet:
+            found = fleet.runs(scope=scope, status=status, limit=limit, before=before)
+    if as_json:
+        show_json(found)
+    elif found:
+        rows = [(run.run_id, run.status, local_time(run.created_at), one_line(run.goal, width=80)) for run in found]
+        show_table(["RUN", "STATUS", "STARTED", "GOAL"], rows)
+    else:
+        tell("No runs.")
+    if len(found) == limit:
+        tell(f"For older runs, add --before {found[-1].run_id}")
+
+
+def _delete(run_ids: list[str], *, as_json: bool) -> None:
+    fleet = load_fleet()
+    if has_no_data(fleet):
+        raise no_such_run(fleet, run_ids[0])
+    with connected(fleet) as fleet:
+        for run in [fleet.get(run_id) for run_id in run_ids]:  # a mistyped id deletes nothing
+            run.delete()
+            tell(f"Deleted run {run.id}.")
+    if as_json:
+        show_json({"deleted": run_ids})

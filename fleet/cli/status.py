@@ -1,0 +1,90 @@
+"""`fleet status`."""
+
+import click
+
+from fleet.cli.board import tally
+from fleet.cli.connection import load_fleet, opened_run
+from fleet.cli.outcome import next_steps, remarks
+from fleet.cli.tables import cost, local_time, show_table, usage_line
+from fleet.cli.text import json_option, json_text, one_line, show, show_json
+from fleet.errors import Conflict, InputError
+from fleet.names import unknown_name
+from fleet.plans.graph import as_mermaid
+from fleet.plans.reading import dump_plan
+from fleet.results import JournalEntry, RunResult, TaskResult
+from fleet.run import Run
+
+
+@click.command()
+@click.argument("run_id", metavar="RUN")
+@click.option("--task", "task_id", metavar="ID", help="One task in full: its error, prompts, replies and attempts.")
+@click.option("--plan", "as_plan", is_flag=True, help="The plan, as a file to edit or to run.")
+@click.option("--mermaid", is_flag=True, help="The graph, as Mermaid.")
+@json_option
+def status(run_id: str, task_id: str | None, as_plan: bool, mermaid: bool, as_json: bool) -> None:
+    """Show a run's tasks, its usage and what it waits for."""
+    if sum([task_id is not None, as_plan, mermaid]) > 1 or (mermaid and as_json):
+        raise click.UsageError("Give one of --task, --plan and --mermaid. --mermaid has no JSON form.")
+    with opened_run(load_fleet(), run_id) as (_, run):
+        result = run.status()
+        if task_id is not None:
+            _show_task(run, result, task_id, as_json=as_json)
+        elif as_plan or mermaid:
+            plan = run.plan()
+            if plan is None:
+                raise Conflict(f"Run {run_id} has no plan: it is {result.status}.")
+            statuses = {task.task_id: task.status for task in result.tasks}
+            show(as_mermaid(plan.tasks, statuses) if mermaid else json_text(dump_plan(plan)))
+        elif as_json:
+            show_json(result)
+        else:
+            _show_run(result)
+
+
+def _show_run(result: RunResult) -> None:
+    ended = f", took {(result.ended_at - result.created_at).total_seconds():,.1f} s" if result.ended_at else ""
+    show(f"Run    {result.run_id}\nStatus {result.status}\nGoal   {one_line(result.goal, width=500)}")
+    if result.scope:
+        show(f"Scope  {one_line(result.scope)}")
+    show(f"Start  {local_time(result.created_at)}{ended}\nUsage  {usage_line(result.usage)}")
+    if result.tasks:
+        show(f"Tasks  {tally(result.tasks)}\n")
+        show_table(["TASK", "ROLE", "STATUS", "TRIES", "TOKENS", "COST", "GOAL OR ERROR"], map(_row, result.tasks))
+    for heading, usages in (("ROLE", result.usage_by_role), ("MODEL", result.usage_by_model)):
+        if usages:
+            show("")
+            rows = [
+                (name, f"{usage.requests:,}", f"{usage.input_tokens:,}", f"{usage.output_tokens:,}", cost(usage))
+                for name, usage in sorted(usages.items())
+            ]
+            show_table([heading, "REQUESTS", "TOKENS IN", "TOKENS OUT", "COST"], rows)
+    if lines := [*remarks(result), *next_steps(result)]:
+        show("\n".join(["", *lines]))
+
+
+def _row(task: TaskResult) -> tuple[object, ...]:
+    usage = task.usage
+    spent = (f"{usage.input_tokens + usage.output_tokens:,}", cost(usage)) if usage.requests else ("-", "-")
+    return task.task_id, task.role, task.status, task.metadata.get("attempts", 0), *spent, task.error or task.goal
+
+
+def _show_task(run: Run, result: RunResult, task_id: str, *, as_json: bool) -> None:
+    tasks = {task.task_id: task for task in result.tasks}
+    if task_id not in tasks:
+        raise InputError(f"Run {run.id!r} has an {unknown_name('task', task_id, tasks)}.")
+    task, journal = tasks[task_id], run.journal(task_id)
+    if as_json:
+        show_json({**task.model_dump(mode="json"), "journal": journal})
+        return
+    show(f"Task   {task.task_id} ({task.role})\nStatus {task.status}\nGoal   {task.goal}")
+    show(f"Usage  {usage_line(task.usage)}")
+    for entry in journal:
+        show(f"\n--- {local_time(entry.time)}  attempt {entry.attempt}  {entry.kind}\n{_describe(entry)}")
+    for heading, text in (("output", task.output), ("error", task.error)):
+        if text:
+            show(f"\n--- {heading}\n{text}")
+
+
+def _describe(entry: JournalEntry) -> str:
+    value = entry.value
+    return value if isinstance(value, str) else json_text(value)

@@ -1,0 +1,73 @@
+"""Tables and the words in them: styled on a terminal, aligned plain text in a pipe."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fleet.cli.text import one_line, show
+from fleet.results import Usage
+
+STYLES = {
+    "succeeded": "green",
+    "partial": "yellow",
+    "failed": "red",
+    "cancelled": "red",
+    "skipped": "yellow",
+    "retrying": "yellow",
+    "planning": "cyan",
+    "running": "cyan",
+    "merging": "cyan",
+    "waiting_input": "magenta",
+    "waiting_approval": "magenta",
+    "pending": "dim",
+    "waiting_dependency": "dim",
+}
+
+
+def make_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The last column is the one that gives way on a narrow terminal."""
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(headings, *cells, strict=True)]
+    console = make_console()
+    if not sys.stdout.isatty() or sum(widths[:-1]) + 2 * len(widths) + min(widths[-1], 12) > console.width:
+        for row in [list(headings), *cells]:
+            padded = (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+            show("  ".join(padded).rstrip())
+        return
+    table = Table(box=None, pad_edge=False)
+    for number, heading in enumerate(headings, 1):
+        table.add_column(heading, no_wrap=number < len(headings), overflow="fold")
+    for row in cells:
+        styles = (STYLES.get(cell, "") if name == "STATUS" else "" for name, cell in zip(headings, row, strict=True))
+        table.add_row(*map(Text, row, styles))
+    console.print(table)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def cost(usage: Usage) -> str:
+    if usage.cost_usd is None:
+        return "unknown"
+    return "<$0.0001" if 0 < usage.cost_usd < 0.0001 else f"${usage.cost_usd:.4f}"
+
+
+def usage_line(usage: Usage) -> str:
+    if not usage.requests:
+        return "no model requests"
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return f"{counted(usage.requests, 'model request')}, {tokens}, cost {cost(usage)}"

@@ -1,0 +1,31 @@
+"""The private worker's program. Its Fleet comes down stdin, which keeps keys out of the arguments and off the disk."""
+
+import os
+import pickle
+import sys
+import warnings
+
+
+def main() -> int:
+    sys.path[:], pool, parcel, changes = pickle.load(sys.stdin.buffer)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if pool == "gevent":
+        from gevent import monkey
+
+        monkey.patch_all()
+
+    # It runs as whoever typed the command, so Celery's advice to choose another user does not apply.
+    warnings.filterwarnings("ignore", message="You're running the worker with superuser")
+
+    from fleet.errors import FleetError
+    from fleet.local.parcel import unpack
+
+    try:
+        return unpack(parcel, changes).work()
+    except FleetError as error:
+        print(error, file=sys.stderr)
+        return error.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

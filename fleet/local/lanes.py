@@ -1,0 +1,55 @@
+"""Which private workers are alive. A killed one would look alive in Redis until its heartbeat grew old."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fleet.engine.services import Services
+from fleet.local.keeper import try_lock
+from fleet.store.connection import OUTAGES
+from fleet.store.overview import Overview
+
+
+@contextmanager
+def marked_alive(home: Path, lane: str) -> Iterator[None]:
+    """The mark is a locked file, and a killed command leaves it unlocked."""
+    mark = _mark(home, lane)
+    with mark.with_suffix(".new").open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        Path(file.name).rename(mark)  # never seen unlocked
+        try:
+            yield
+        finally:
+            mark.unlink(missing_ok=True)
+
+
+def dead_lanes(home: Path) -> Iterator[str]:
+    """Each is given until a caller has dealt with it."""
+    for mark in (home / "redis").glob("*.lane"):
+        with suppress(FileNotFoundError), mark.open("rb") as file:
+            if try_lock(file):
+                yield mark.stem
+                mark.unlink()
+
+
+def forget_lane(services: Services, lane: str) -> None:
+    """Remove a private worker's heartbeat and its queues on the broker. Its runs keep all that they need."""
+    prefix = services.settings.prefix
+    with suppress(*OUTAGES):
+        Overview(services.redis, services.keys, lane).forget_lane()
+        if queues := list(services.redis.scan_iter(f"{prefix}:{lane}:broker:*", count=10_000)):
+            services.redis.delete(*queues)
+
+
+def is_abandoned(services: Services, lane: str) -> bool:
+    """Whether the command of this lane has gone. Its mark covers the time in which its worker is still starting."""
+    with suppress(FileNotFoundError), _mark(services.settings.home, lane).open("rb") as file:
+        if not try_lock(file):
+            return False
+        forget_lane(services, lane)
+    return not Overview(services.redis, services.keys, lane).workers()
+
+
+def _mark(home: Path, lane: str) -> Path:
+    return home / "redis" / f"{lane}.lane"

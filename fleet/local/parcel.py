@@ -1,0 +1,57 @@
+"""A Fleet, packed for its private worker.
+
+Functions of the running script travel by value, so that the worker never runs the script again.
+"""
+
+import io
+import pickle
+import typing
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from fleet.client import Fleet, load_app
+from fleet.errors import FleetError, SettingsError
+
+_REMEDY = "Keep locks, connections and the like out of the script's globals, or move the function to a module."
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, FunctionType) and value.__module__ == "__main__":
+            # Only the globals that a function's body uses travel with it, so its annotations are resolved here.
+            with suppress(NameError):
+                value.__annotations__ = typing.get_type_hints(value, include_extras=True)
+        return super().reducer_override(value)
+
+
+def pack(fleet: Fleet, *, app: str | None) -> bytes:
+    """Raises SettingsError for a function that cannot travel."""
+    if app:
+        return pickle.dumps(app)
+    buffer = io.BytesIO()
+    try:
+        _Pickler(buffer).dump(
+            {"roles": [*fleet.roles.values()], "templates": fleet.templates, "settings": fleet.settings}
+        )
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise SettingsError(f"A tool or template cannot be sent to the private worker: {error}. {_REMEDY}") from None
+    return buffer.getvalue()
+
+
+def unpack(parcel: bytes, changes: dict[str, Any]) -> Fleet:
+    """The Fleet, with these changes to its settings."""
+    try:
+        content = pickle.loads(parcel)
+        fleet = load_app(content) if isinstance(content, str) else Fleet(**content)
+    except FleetError:
+        raise
+    except Exception as error:
+        raise SettingsError(f"The private worker cannot load the Fleet: {error!r}.") from None
+    changed = Fleet(
+        roles=fleet.roles.values(), templates=fleet.templates, settings=fleet.settings.model_copy(update=changes)
+    )
+    changed.services.toolbox.wrappers.extend(fleet.services.toolbox.wrappers)
+    return changed
