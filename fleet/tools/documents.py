@@ -96,13 +96,12 @@ def _read_docx(data: bytes) -> Document:
     return _read_html(converted.value)
 
 
-def _read_html(markup: bytes | str) -> Document:
+def as_markdown(markup: bytes | str) -> str:
+    """Bytes are decoded as the page declares."""
     from markdownify import markdownify
 
-    if len(markup) > MAX_MARKUP_BYTES:
-        raise _Unreadable(f"it is larger than {MAX_MARKUP_BYTES:,} bytes")
-    text = markdownify(
-        markup,  # type: ignore[arg-type]  # Bytes are decoded as the page declares.
+    return markdownify(
+        markup,  # type: ignore[arg-type]
         heading_style="atx",
         strip=["img", "b", "strong", "i", "em"],
         escape_asterisks=False,
@@ -110,6 +109,12 @@ def _read_html(markup: bytes | str) -> Document:
         table_infer_header=True,
         sup_symbol="^",
     ).strip()
+
+
+def _read_html(markup: bytes | str) -> Document:
+    if len(markup) > MAX_MARKUP_BYTES:
+        raise _Unreadable(f"it is larger than {MAX_MARKUP_BYTES:,} bytes")
+    text = as_markdown(markup)
     if not text:
         raise _Unreadable("it has no text")
     if "\0" in text:

@@ -113,7 +113,7 @@ def _read(file: Path) -> tuple[Document, bool]:
 
 def _hits(query: _Query, name: str, document: Document, by_line: bool) -> Iterator[_Hit]:
     for number, page in enumerate(document.pages, 1):
-        if page == NO_TEXT or not any(query.score(page)):
+        if page == NO_TEXT:
             continue
         for line, passage in _passages(page):
             if any(score := query.score(passage)):

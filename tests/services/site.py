@@ -20,7 +20,7 @@ class Site(ThreadingHTTPServer):
         self.requests = []
 
     def serve(self, path, body=b"", *, status=200, type="text/html", **headers):
-        """`body` is text, bytes, or a function that writes the whole response. Gives the page's URL."""
+        """`body` is text, bytes, or a function of the handler that writes the response. Gives the URL."""
         self.pages[path] = (status, {"content_type": type, **headers}, body.encode() if isinstance(body, str) else body)
         return self.url + path
 
@@ -34,12 +34,14 @@ class Site(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    posted = b""
+
     def do_GET(self):
         self.server.requests.append(self)
         status, headers, body = self.server.pages.get(unquote(urlsplit(self.path).path), (404, {}, b""))
         with suppress(OSError):
             if callable(body):
-                body(self.wfile)
+                body(self)
                 return
             self.send_response(status)
             for name, value in {**headers, "content_length": len(body)}.items():
@@ -48,7 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def do_POST(self):
-        self.rfile.read(int(self.headers["content-length"]))
+        self.posted = self.rfile.read(int(self.headers["content-length"]))
         self.do_GET()
 
     def log_message(self, *_):

@@ -166,6 +166,30 @@ def test_a_refused_token_is_told_by_its_status(site):
         tools.tools("shop")
 
 
+@pytest.mark.parametrize("refusal", [400, 404])
+def test_an_older_server_that_lost_its_session_costs_no_call(site, refusal):
+    """The server is scripted, since the installed package speaks the protocol that has no sessions."""
+    sessions = ["first"]
+    results = {
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "", "version": ""}},
+        "tools/list": {"tools": [{"name": "buy", "inputSchema": {"type": "object"}}]},
+        "tools/call": {"content": [{"type": "text", "text": "bought"}]},
+    }
+
+    def answer(handler):
+        message = json.loads(handler.posted or "{}")
+        known = message.get("method") == "initialize" or handler.headers["mcp-session-id"] == sessions[-1]
+        status = 405 if not message else refusal if not known else 200 if "id" in message else 202
+        reply = {"jsonrpc": "2.0", "id": message.get("id"), "result": results.get(message.get("method"))}
+        head = f"HTTP/1.0 {status} X\r\ncontent-type: application/json\r\nmcp-session-id: {sessions[-1]}\r\n\r\n"
+        handler.wfile.write((head + json.dumps(reply) * (status == 200)).encode())
+
+    with closing(McpTools(Settings(mcp={"old": {"url": site.serve("/mcp", answer)}}))) as tools:
+        assert call(tools, "old", "buy").text == "bought"
+        sessions.append("second")
+        assert call(tools, "old", "buy").text == "bought"
+
+
 def test_a_missing_variable_or_extra_is_named(monkeypatch):
     tools = McpTools(Settings(mcp={"shop": {**STDIO, "pass_env": ["NOT_SET_HERE"]}}))
     with pytest.raises(SettingsError, match="NOT_SET_HERE"):

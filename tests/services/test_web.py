@@ -47,6 +47,8 @@ def test_a_page_gives_its_main_text_and_its_final_url(site):
     [
         ("<p>Price: 40</p>", "text/html", "Price: 40"),
         ("Price: 40", "text/html", "Price: 40"),
+        ("<html><h1>Index</h1><ul><li><a href='/a'>Acme</a></li></ul>", "text/html", "[Acme](http://127.0.0.1:"),
+        ("<html><body><h1>Acme</h1><table><tr><td>Team</td><td>40</td></tr></table>", "text/html", "| Team | 40 |"),
         ("<!doctype html><!-- " + "x" * 80 + " --><html><title>T</title><p>Price: 40", "text/html", "Price: 40"),
         ("<p>铁砧的价格是四十元</p>".encode("gbk"), "text/html; charset=GBK", "铁砧的价格是四十元"),
         ("<html><meta charset=gbk><p>铁砧的价格是四十元</p>".encode("gbk"), "text/html", "铁砧的价格是四十元"),
@@ -55,7 +57,7 @@ def test_a_page_gives_its_main_text_and_its_final_url(site):
         (pdf("one", "two"), "application/octet-stream", "[page 2]\ntwo"),
         (word("Hello"), "application/vnd.openxmlformats-officedocument.wordprocessingml.document", "Hello"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_what_servers_really_send_is_read(site, body, type, expected):
     assert expected in fetch(site, site.serve("/页 面", body, type=type)).text
@@ -71,7 +73,10 @@ def test_what_servers_really_send_is_read(site, body, type, expected):
         ({"status": 302, "location": "/page"}, "redirects more than"),
         ({"status": 302, "location": "file:///nothing"}, "only full http and https"),
         ({"body": "not gzip", "content_encoding": "gzip"}, "Cannot fetch"),
-        ({"body": lambda out: out.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nhalf")}, "complete message"),
+        (
+            {"body": lambda handler: handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nhalf")},
+            "complete message",
+        ),
     ],
 )
 def test_a_page_that_cannot_be_read_says_why(site, page, cause):
@@ -130,10 +135,10 @@ def test_a_proxy_from_the_environment_is_not_used(site, other_site, monkeypatch)
 
 
 def endless(head, piece, pause):
-    def write(out):
-        out.write(head)
+    def write(handler):
+        handler.wfile.write(head)
         while True:
-            out.write(piece)
+            handler.wfile.write(piece)
             time.sleep(pause)
 
     return write

@@ -97,8 +97,11 @@ class Connection:
             yield relayed, requests
 
     async def _note_status(self, response: httpx2.Response) -> None:
-        """`mcp` leaves the status out of its errors, and a 401 must be told from a 500."""
+        # `mcp` leaves the status out of its errors, and a 401 must be told from a 500.
         self.status = response.status_code
+        # After a restart, older servers refuse a session with 400 where the protocol says 404.
+        if response.status_code == 400 and "mcp-session-id" in response.request.headers:
+            response.status_code = 404
 
     def doubt(self) -> None:
         """After a call that went wrong, keep the server (and its state) only if it still answers."""

@@ -2,18 +2,22 @@
 
 import re
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 
+import lxml.html  # type: ignore[import-untyped]
 import trafilatura
+from trafilatura.settings import Extractor
 from trafilatura.utils import decode_file
 
 from fleet.settings.services import Web
 from fleet.tools.definition import ToolError, ToolResult
-from fleet.tools.documents import Unread, parse_document
+from fleet.tools.documents import Unread, as_markdown, parse_document
 from fleet.tools.web.addresses import is_permitted
 from fleet.tools.web.download import Download, download
 
 MAX_URL_CHARS = 8000
+_SHORTEST_ARTICLE = 250
 _DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
 _TEXT = re.compile(r"text/.*|.*[/+-](json|ndjson|xml|yaml|javascript|toml)|application/octet-stream|")
 
@@ -58,7 +62,13 @@ def _main_text(markup: str, url: str) -> str:
     if tree is None:
         return ""
     title = " ".join((tree.findtext(".//title") or "").split())
-    main = trafilatura.extract(tree, url=url, output_format="markdown", include_links=True, favor_recall=True)
-    # A page of links, or of a few words, has no main text to single out.
-    text = main or trafilatura.html2txt(tree)
+    options = Extractor(url=url, output_format="markdown", formatting=True, links=True, recall=True)
+    options.min_extracted_size = 1  # Its own rescue of a short page drops tables and links.
+    text = trafilatura.extract(deepcopy(tree), options=options) or ""
+    if len(text) < _SHORTEST_ARTICLE:
+        # A page of links, or of a few words, has no main text to single out.
+        for element in tree.xpath("//head | //nav | //footer"):
+            element.drop_tree()
+        tree.make_links_absolute(url, handle_failures="discard")
+        text = as_markdown(lxml.html.tostring(tree, encoding="unicode"))
     return f"Title: {title}\n\n{text}" if title and text else text
