@@ -30,7 +30,7 @@ def digest_on_disk(path: Path) -> str | None:
 @functools.lru_cache(maxsize=4096)
 def _digest(path: Path, inode: int, changed: int) -> str:
     with open_regular(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_CHARS]  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_CHARS]
 
 
 @contextmanager

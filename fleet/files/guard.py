@@ -1,12 +1,12 @@
 """Which paths of a workspace a tool may see. Standard library only: the sandbox's host process imports it."""
 
+import io
 import os
 import stat
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 # Where sandboxed code finds the workspace, and a task's own inputs. The file tools take these paths too.
 WORKSPACE = "/workspace"
@@ -40,7 +40,7 @@ def check_name(name: str) -> None:
         raise Refused(f"{name!r} is a name that tools may not use (.env*, .git, .fleet, fleet.toml). Choose another.")
 
 
-def open_regular(path: Path) -> BinaryIO:
+def open_regular(path: Path) -> io.BufferedReader:
     """Open for reading, without waiting on a FIFO or a device."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):

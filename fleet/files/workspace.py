@@ -153,10 +153,13 @@ class Workspace:
         real, name = self._target(path)
         self._claim(real, name, None)
         real.unlink(missing_ok=True)
+
+    def remove_empty_folders(self, path: Path) -> None:
+        """Only in the run's own folder. In a person's, nothing records who made a folder."""
         if self._folder is None:
-            with suppress(OSError):
-                for folder in real.relative_to(self.guard.root).parents[:-1]:
-                    (self.guard.root / folder).rmdir()
+            for folder, _, _ in os.walk(self.guard.resolve(path), topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
 
     def make_folder(self, name: str) -> None:
         """An empty folder is none of the run's files, so it exists on this worker only."""

@@ -6,6 +6,7 @@ Both changes leave the main thread's behaviour as it was.
 
 import functools
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,9 @@ import gevent.monkey
 import gevent.socket
 import gevent.subprocess
 
-from fleet.threads.native import original
+from fleet.threads.native import home_hubs, original
+
+_started: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -23,6 +26,7 @@ def install(hub: Any) -> None:
         return
     processes: Any = gevent.subprocess
     processes.fork_and_watch = functools.partial(_fork_and_watch, hub.loop, processes.fork_and_watch)
+    os.waitpid = functools.partial(_waitpid, os.waitpid)
     sockets: Any = gevent.socket.socket
     wait_on_own_thread = sockets._wait
     this_thread = original("get_ident")
@@ -40,7 +44,7 @@ def install(hub: Any) -> None:
 
 def leave_thread() -> None:
     """Close the loop that gevent made for this thread, and its descriptors."""
-    if (hub := gevent._hub_local.get_hub_if_exists()) is not None:  # type: ignore[attr-defined]
+    if (hub := gevent._hub_local.get_hub_if_exists()) is not None:
         hub.destroy(destroy_loop=True)
 
 
@@ -69,6 +73,7 @@ def _fork_and_watch(
         os.read(gate, 1)
         close(gate)
         return 0
+    _started[pid] = callback.__self__  # type: ignore[attr-defined]  # The Popen.
     exited = loop.async_(ref=ref)
     ended: list[Any] = []
 
@@ -92,3 +97,12 @@ def _fork_and_watch(
     exited.start(tell_caller)
     main_loop.run_callback_threadsafe(watch)
     return pid
+
+
+def _waitpid(otherwise: Callable[[int, int], tuple[int, int]], pid: int, options: int) -> tuple[int, int]:
+    """asyncio waits for its subprocesses this way, and the main loop would reap them first."""
+    process = _started.get(pid) if original("get_ident")() in home_hubs else None
+    if process is None:
+        return otherwise(pid, options)
+    code = process.poll() if options & os.WNOHANG else process.wait()
+    return (0, 0) if code is None else (pid, -code if code < 0 else code << 8)

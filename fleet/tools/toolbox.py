@@ -112,9 +112,14 @@ class Toolbox:
         if tool.on_greenlet and under_gevent():
             import gevent
 
-            with gevent.Timeout(seconds, False):
-                return _as_result(invoke())
-            raise Abandoned
+            limit = gevent.Timeout(seconds)  # Outside Exception, so that the tool cannot swallow it.
+            try:
+                with limit:
+                    return _as_result(invoke())
+            except gevent.Timeout as expired:
+                if expired is not limit:
+                    raise
+                raise Abandoned from None
         if tool.on_greenlet or self._built_in.get(tool.name) is tool:
             return self._own_threads.run(lambda: _as_result(invoke()), seconds=seconds, name=tool.name)
         # Made into text inside the wrappers, since a lazy value such as a query set does its work then.
@@ -166,10 +171,12 @@ class Toolbox:
         tools = self._mcp.tools(server)
         if wanted in ("", "*"):
             return tools
-        by_name = {tool.name.removeprefix(f"{server}__"): tool for tool in tools}
-        if wanted not in by_name:
-            raise SettingsError(f"The MCP server {server!r} has an {unknown_name('tool', wanted, by_name)}.")
-        return [by_name[wanted]]
+        from fleet.tools.mcp import model_name
+
+        if found := [tool for tool in tools if tool.name == model_name(server, wanted)]:
+            return found
+        known = [tool.name.removeprefix(model_name(server, "")) for tool in tools]
+        raise SettingsError(f"MCP server {server!r}: {unknown_name('tool', wanted, known)}.")
 
     @functools.cached_property
     def _mcp(self) -> "McpTools":
@@ -204,7 +211,7 @@ def _load(reference: Reference) -> Callable[..., Any]:
         raise SettingsError(f"Importing {reference!r} failed: {type(error).__name__}: {error}") from error
     if not callable(function):
         raise SettingsError(f"{reference!r} is not a function. Write it as 'package.module:function'.")
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def _finish(value: Any, seconds: float) -> Any:

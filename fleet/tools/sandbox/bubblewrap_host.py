@@ -19,6 +19,7 @@ CHECK_SECONDS = 0.2
 
 def main() -> None:
     job = Job.receive()
+    started = time.time()
     os.umask(0o022)
     with suppress(OSError):  # If the machine runs out of memory, this goes before the worker does.
         Path("/proc/self/oom_score_adj").write_text("1000")
@@ -33,7 +34,7 @@ def main() -> None:
     ending = _supervise(job)
     send(ending)
     if not ending.stopped:
-        for change, data in overlay.changes(job):
+        for change, data in overlay.changes(job, started):
             send(change, data)
 
 

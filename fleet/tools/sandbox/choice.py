@@ -1,18 +1,22 @@
 """Which sandbox runs the code. There is never none."""
 
+import threading
+
 from fleet.errors import SettingsError
 from fleet.settings import Settings
 from fleet.tools.sandbox.bubblewrap import Bubblewrap, Unavailable
 from fleet.tools.sandbox.monty import Monty
 
 _chosen: dict[object, Bubblewrap | Monty] = {}
+_choosing = threading.Lock()
 
 
 def choose(settings: Settings) -> Bubblewrap | Monty:
     """Tried once a process."""
     key = (settings.sandbox.kind, settings.sandbox.python, settings.home, settings.source)
-    if key not in _chosen:
-        _chosen[key] = _try(settings)
+    with _choosing:
+        if key not in _chosen:
+            _chosen[key] = _try(settings)
     return _chosen[key]
 
 

@@ -1,12 +1,14 @@
 """Starting a sandbox's host process, and making sure that it ends."""
 
+import io
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -59,8 +61,8 @@ class Host:
             except subprocess.TimeoutExpired:
                 raise ToolError("The sandbox did not answer, and was stopped.") from None
             finally:
-                os.close(lifeline)
-                os.close(held)
+                for end in (lifeline, held):
+                    io.FileIO(end).close()  # gevent's os.close waits for its loop's next turn.
                 if process is not None:
                     _see_out(process)
             if process.returncode:
@@ -78,5 +80,6 @@ def _see_out(process: "subprocess.Popen[bytes]") -> None:
     try:
         process.wait(2)
     except subprocess.TimeoutExpired:
-        process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
         process.wait()

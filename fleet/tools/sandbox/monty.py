@@ -21,9 +21,10 @@ MODULES = (
 
 class Monty:
     language = (
-        f"This is Monty, a subset of Python 3 with no third-party packages and only these modules: {', '.join(MODULES)}. "
+        f"This is Monty, a subset of Python 3 with no packages and only these modules: {', '.join(MODULES)}. "
         "There is no `yield` and no unittest: keep to plain functions, loops, comprehensions and `assert`. "
-        "open() reads UTF-8 and UTF-16 by itself, and takes no `errors` or other `encoding`."
+        "open() reads UTF-8 and UTF-16 by itself, and takes no `errors` or other `encoding`. "
+        "For a file's lines use Path(name).read_text().splitlines()."
     )
 
     def __init__(self, why: str) -> None:

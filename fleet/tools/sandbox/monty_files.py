@@ -34,8 +34,9 @@ class Files(AbstractOS):
         self._held = 0
 
     def changes(self) -> Iterator[tuple[Change, bytearray | bytes]]:
-        for path in sorted(self._deleted - self._written.keys(), reverse=True):
-            yield Change("deleted", self._workspace.name(path)), b""
+        for path in sorted(self._deleted, reverse=True):
+            if path not in self._written or path.is_dir():
+                yield Change("deleted", self._workspace.name(path)), b""
         for path in sorted(self._folders):
             yield Change("folder", self._workspace.name(path)), b""
         for path, data in sorted(self._written.items()):

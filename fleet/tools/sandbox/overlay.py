@@ -71,7 +71,7 @@ def enter_namespaces() -> None:
     _mount("none", Path("/"), flags=_RECURSIVE_PRIVATE)
     # None for the code, which could mount memory of its own in one. Containers make this file read-only.
     with suppress(OSError):
-        Path("/proc/sys/user/max_user_namespaces").write_text("0" if as_root else "1")
+        Path("/proc/sys/user/max_user_namespaces").write_text("0" if as_root else "2")  # bubblewrap's own two.
 
 
 def mount_workspace(job: Job) -> None:
@@ -112,30 +112,49 @@ def _copy_workspace(job: Job) -> None:
     shutil.copytree(".", _COPY, symlinks=True, ignore=ignore, copy_function=copy, dirs_exist_ok=True)
 
 
-def changes(job: Job) -> Iterator[tuple[Change, bytes]]:
+def changes(job: Job, started: float) -> Iterator[tuple[Change, bytes]]:
     """Deletions first, so that a file may give its name to a folder. Call it only once the code has ended."""
     hidden = set(job.hidden)
+
+    def was_shown(name: Path) -> bool:
+        """The code may have reused the name of a link or of something private. What is there is not its to learn."""
+        return not any(str(part) in hidden or os.path.islink(part) for part in (name, *name.parents))
+
     written = sorted(_UPPER.rglob("*"))
     for folder in (_UPPER, *(path for path in written if stat.S_ISDIR(path.lstat().st_mode))):
         name = folder.relative_to(_UPPER)
-        if name.is_dir() and not name.is_symlink() and os.access(name, os.R_OK):
-            now = {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(MERGED / name)}
-            for entry in os.scandir(name):
-                if now.get(entry.name) != entry.is_dir(follow_symlinks=False) and str(name / entry.name) not in hidden:
-                    yield Change("deleted", str(name / entry.name)), b""
+        if was_shown(name) and os.path.isdir(name) and os.access(name, os.R_OK):
+            yield from ((Change("deleted", gone), b"") for gone in _deleted(name, started) if gone not in hidden)
     room = job.write_bytes  # Hard links and holes could make more of it than the code wrote.
     for path in written:
         name, about = path.relative_to(_UPPER), path.lstat()
         if stat.S_ISDIR(about.st_mode):
-            if not name.is_dir() and not os.listdir(path):
+            if not os.listdir(path):
                 yield Change("folder", str(name)), b""
         elif not stat.S_ISREG(about.st_mode):
             if not stat.S_ISCHR(about.st_mode):
                 yield Change("other", str(name)), b""
-        elif str(name) not in hidden and name.is_file() and filecmp.cmp(path, name, shallow=False):
+        elif was_shown(name) and _same(path, name):
             continue  # Opened for writing, as SQLite does, and left as it was.
         elif 0 < job.file_bytes < about.st_size or (job.write_bytes and about.st_size > room):
             yield Change("too_large", str(name), about.st_size), b""
         else:
             room -= about.st_size
             yield Change("file", str(name), about.st_size), path.read_bytes()
+
+
+def _same(one: Path, other: Path) -> bool:
+    try:
+        return filecmp.cmp(one, other, shallow=False)
+    except OSError:
+        return False
+
+
+def _deleted(folder: Path, started: float) -> Iterator[str]:
+    now = {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(MERGED / folder)}
+    for entry in os.scandir(folder):
+        if now.get(entry.name) != entry.is_dir(follow_symlinks=False):
+            # What a parallel task has added since the start may be missing too, though this code never saw it.
+            with suppress(FileNotFoundError):
+                if (_UPPER / entry.path).is_char_device() or os.lstat(entry.path).st_ctime < started:
+                    yield str(folder / entry.name)

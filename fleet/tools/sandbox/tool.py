@@ -92,6 +92,7 @@ def _delete(name: str, workspace: Workspace) -> list[str]:
             workspace.remove(file)
         except Refused as error:
             refused.append(str(error))
+    workspace.remove_empty_folders(path)
     return refused
 
 
