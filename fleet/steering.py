@@ -12,12 +12,14 @@ from fleet.names import unknown_name
 from fleet.states import RunStatus, TaskStatus
 from fleet.store.overview import Overview
 from fleet.store.reader import Snapshot
-from fleet.store.records import MERGE_STEP, StepState, Wait
+from fleet.store.records import MERGE_STEP, PLAN_STEP, StepState, Wait
 from fleet.store.scripts import Declined
 from fleet.submission import run_limits
 
 # A step that was stopped from outside has done nothing wrong, so it goes on from its recorded turns.
 _INTERRUPTED = ("cancelled", "deadline", "budget")
+# Planning records no failed attempt, so it also goes on after these, with the answers that a person gave.
+_PLANNING_INTERRUPTED = (*_INTERRUPTED, "outage", "refused", "crash")
 
 
 def resume(services: Services, run_id: str, task_id: str | None, force: bool, limits: Mapping[str, Any] | None) -> None:
@@ -39,6 +41,7 @@ def resume(services: Services, run_id: str, task_id: str | None, force: bool, li
             "resume",
             run_id=run_id,
             change=change and compile_change(services.celery, run_id, change, now),
+            keep_planning=not now.tasks and now.steps[PLAN_STEP].cause in _PLANNING_INTERRUPTED,
             request=now.request.model_copy(update={"limits": raised}).model_dump_json(),
             max_parallel=raised.max_parallel,
             retention_days=raised.retention_days,
@@ -101,7 +104,8 @@ def _rerun(services: Services, run_id: str, now: Snapshot, task_id: str | None, 
             f"This would repeat a tool that is unsafe to repeat, in: {', '.join(unsafe)}. "
             "Check what it did, then resume with --force."
         )
-    if not put:
+    # Replies that did not fit the schema would only be replayed, and refused again.
+    if not put and not (now.request.output_schema is not None and now.report and now.report.value is None):
         going_on.add(MERGE_STEP)
     return Change(put=put, keep_journal=going_on, report_task=now.state.report_task)
 

@@ -1,12 +1,13 @@
 """A task's attempts: which faults get another one, and what the next one is told."""
 
+import hashlib
 import random
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from fleet.agents.asking import backoff
 from fleet.agents.step import Step
-from fleet.models.errors import BadReply, BudgetSpent, Refused, TryLater
+from fleet.models.errors import BadReply, BudgetSpent, ModelError, Refused, TryLater
 
 T = TypeVar("T")
 
@@ -58,13 +59,16 @@ def run_attempts(
                 with step.attempt(within or number, seconds=seconds):
                     draft = drafter.draft(key)
                 return judge(draft, key, number)
-            except BudgetSpent as error:
-                # Not recorded, so that a resume with a larger budget goes on from this very turn.
-                raise Failed(str(error), cause="budget", final=True) from None
-            except (Failed, TimeoutError, TryLater, BadReply, Refused) as error:
-                if isinstance(error, Failed) and error.cause == "budget":
+            except Exception as error:
+                failed = as_failed(error)
+                if failed.cause == "budget" or not isinstance(error, Failed | TimeoutError | ModelError):
+                    # Under a key that no replay reads, so that a resume with a larger budget goes on from this turn.
+                    digest = hashlib.sha256(f"{failed}{drafter.save()}".encode(errors="replace")).hexdigest()[:8]
+                    _record_failure(step, f"{key}/stopped/{digest}", failed, drafter)
+                    if isinstance(error, BudgetSpent):
+                        raise failed from None
                     raise
-                failure = _record_failure(step, f"{key}/failure", _as_failed(error), drafter)
+                failure = _record_failure(step, f"{key}/failure", failed, drafter)
                 pause = backoff(number, error, random.random)
         if failure["final"] or number > retries:
             raise Failed(failure["reason"], cause=failure["cause"], final=True)
@@ -77,11 +81,13 @@ def _record_failure(step: Step, key: str, failed: Failed, drafter: Drafter) -> d
     return step.once(key, lambda: failure, kind="failure")
 
 
-def _as_failed(error: Exception) -> Failed:
+def as_failed(error: Exception) -> Failed:
     if isinstance(error, Failed):
         return error
     if isinstance(error, Refused):
-        return Failed(str(error), cause="refused", final=True)
+        return Failed(str(error), cause="budget" if isinstance(error, BudgetSpent) else "refused", final=True)
     if isinstance(error, BadReply):
         return Failed(str(error), cause="bad_reply")
-    return Failed(str(error), cause="outage" if isinstance(error, TryLater) else "timeout")
+    if isinstance(error, TryLater | TimeoutError):
+        return Failed(str(error), cause="outage" if isinstance(error, TryLater) else "timeout")
+    return Failed(f"{type(error).__name__}: {error}", cause="error", final=True)

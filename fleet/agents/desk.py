@@ -101,12 +101,20 @@ class Desk:
         name = f"{self._context.idempotency_key}/{signature(call)}/{repeats}"
         context = replace(self._context, idempotency_key=hashlib.sha256(name.encode()).hexdigest()[:32])
         if not self._runs_once(call.name):
-            return self._toolbox.call(tool, call.arguments, context)
+            return self._through_outages(tool, call, context)
         if self._step.recorded(key + STARTED):
             raise self._unknown(call.name, "Its worker stopped during the call.")
         self._step.once(key + STARTED, lambda: call.name, kind="unsafe" if tool.unsafe else "note")
         with self._step.if_time_is_up(self._unknown(call.name, "The task timed out during the call.")):
             return self._toolbox.call(tool, call.arguments, context)
+
+    def _through_outages(self, tool: Tool, call: ToolCall, context: ToolContext) -> ToolResult:
+        """A call that ran out of time while Redis was away is made again, rather than have the model pay a turn."""
+        while True:
+            outages = context.workspace.outages
+            result = self._toolbox.call(tool, call.arguments, context)
+            if not result.failed or context.workspace.outages == outages:
+                return result
 
     def _runs_once(self, name: str) -> bool:
         return self.tools[name].unsafe or name in self._approve

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery
 from celery.app.amqp import AMQP
-from celery.backends.redis import RedisBackend
+from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend
 from celery.loaders.base import BaseLoader
 from kombu import Exchange, Queue
 from kombu.pools import ProducerPool
@@ -19,6 +20,7 @@ from fleet.store.connection import CONNECT_SECONDS, REPLY_SECONDS
 from fleet.store.overview import queue_name
 
 PUBLISHERS = 2
+_IGNORE_IF_NO_SIZE = "if redis.call('EXISTS', KEYS[3]) == 0 then return {-1, 0, 0, 0} end"
 
 
 class ChordBackend(RedisBackend):  # type: ignore[misc]
@@ -31,6 +33,11 @@ class ChordBackend(RedisBackend):  # type: ignore[misc]
 
     def set_chord_size(self, group_id: str, chord_size: int) -> None:
         """The record writes it, in the transaction that installs the plan."""
+
+    @cached_property
+    def _chord_part_return_script(self) -> Any:
+        """A chord with no size has ended, or was deleted with its run. A late relay must not bring its keys back."""
+        return self.client.register_script(_IGNORE_IF_NO_SIZE + CHORD_PART_RETURN_LUA)
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         """Nobody waits for a result here, so nothing is subscribed to."""
@@ -66,6 +73,11 @@ class FleetCelery(Celery):  # type: ignore[misc]
         self._pools: tuple[int, Any, Any] | None = None
         self._broker = _broker_url(settings)
         self.conf.update(_configuration(settings, self._broker, roles))
+
+    def _task_from_fun(self, fun: Any, *args: Any, **options: Any) -> Any:
+        """Celery offers the host's tasks to every app in the process. They must not run from Fleet's queues."""
+        is_ours = getattr(fun, "__module__", "").startswith(("celery.", "fleet.tasks."))
+        return super()._task_from_fun(fun, *args, **options) if is_ours else None
 
     def _get_backend(self) -> ChordBackend:
         return ChordBackend(self)

@@ -3,6 +3,7 @@
 import contextvars
 import hashlib
 import json
+import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -51,6 +52,8 @@ class LeasedStep:
         self.interrupter = Interrupter()
         self.soft_time_limit = 0.0
         self.entries_seen = self.state.entries
+        # Both are for a step that has lost workers: see suspects.py.
+        self.before_work: Callable[[str], None] | None = None
         self.on_progress: Callable[[], None] = lambda: None
         numbered = enumerate(map(json.loads, claimed["journal"]), self.state.first_entry)
         self._journal: dict[str, tuple[int, dict[str, Any]]] = {entry["key"]: (n, entry) for n, entry in numbered}
@@ -59,6 +62,8 @@ class LeasedStep:
     def once(self, key: str, produce: Callable[[], T], *, kind: str = "note") -> T:
         if key not in self._journal:
             self.interrupter.check()
+            if self.before_work:
+                self.before_work(kind)
             started, waited = time.monotonic(), [0.0]
             _waited.set(waited)
             value = produce()
@@ -94,6 +99,7 @@ class LeasedStep:
             scope=self.request.scope,
             step=self.state.id,
             claim=str(self.claim["token"]),
+            replaces=self.state.replaced,
             run_tokens=limits.run_tokens,
             run_usd=limits.run_usd,
             for_report=self.state.kind == "merge" or self.state.id == self.run.report_task,
@@ -163,22 +169,30 @@ class LeasedStep:
         for number, entry in reversed(self._journal.values()):
             if entry["kind"] == "reply" and entry["value"].get("text") == output:
                 value = {**entry["value"], "text": "", "is_output": True}
-                return {"number": number, "entry": json.dumps({**entry, "value": value}, ensure_ascii=False)}
+                text = json.dumps({**entry, "value": value}, ensure_ascii=False)
+                return {"number": number, "entry": text, "entries": self.entries_seen}
         return None
 
+    def keep_failure(self, reason: str, cause: str) -> None:
+        """Put why the step fails in its journal, whole, unless its last attempt has."""
+        if not self._journal or next(reversed(self._journal.values()))[1]["kind"] != "failure":
+            value = {"reason": reason, "cause": cause, "final": True, "saved": None}
+            self._record({"key": f"stopped/{self.entries_seen}", "kind": "failure", "value": value})
+
     def _record(self, entry: dict[str, Any]) -> None:
+        if entry["kind"] == "failure":  # a function's or a check's own words
+            entry["value"] = {**entry["value"], "reason": self.services.redact(entry["value"]["reason"])}
         entry |= {"epoch": self.state.epoch, "attempt": self._attempt, "time": round(time.time(), 3)}
         text = json.dumps(entry, ensure_ascii=False)
         with self.interrupter.shielded():
-            number = self.write(
-                "record", entry=text, unsafe=entry["kind"] == "unsafe" or None, event=self._event(entry)
-            )
+            unsafe = entry["kind"] == "unsafe" or None
+            number = self.write("record", id=secrets.token_hex(4), entry=text, unsafe=unsafe, event=self._event(entry))
             self._journal[entry["key"]] = (number, entry)
             self.entries_seen += 1
             self.on_progress()
 
     def _event(self, entry: dict[str, Any]) -> dict[str, Any] | None:
-        value, timing = entry["value"], {"seconds": entry["seconds"], "waited": entry["waited"]}
+        value, timing = entry["value"], {name: entry.get(name, 0) for name in ("seconds", "waited")}
         if entry["kind"] == "reply":
             event = {"type": "turn", "data": {"purpose": value["purpose"], "model": value["model"], **timing}}
         elif entry["kind"] == "tool":

@@ -2,10 +2,12 @@
 
 import importlib
 import logging
+import os
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from redis import Redis
@@ -22,6 +24,7 @@ from fleet.store.scripts import Answer, Declined, Scripts
 if TYPE_CHECKING:
     from fleet.agents.templates import Template
     from fleet.engine.celery_app import FleetCelery
+    from fleet.engine.host import Host
     from fleet.engine.leases import Leases
     from fleet.engine.runner import Runner
     from fleet.memory.shared import SharedMemory
@@ -45,7 +48,9 @@ class Services:
         # The steps whose messages this process is handing to the broker right now.
         self.outbox: Counter[str] = Counter()
         self._making = threading.RLock()
+        self._counting = threading.Lock()
         self._made: dict[str, Any] = {}
+        _renewed_by_forks().add(self)
 
     @property
     def url(self) -> str:
@@ -84,11 +89,18 @@ class Services:
         def make() -> "FleetCelery":
             from fleet.engine.celery_app import FleetCelery
 
+            _ = self.host  # noted now, before a worker makes this app the current one
             app = FleetCelery(self.settings, self.redis, (name for name in self.roles if name != "reviewer"))
             importlib.import_module("fleet.tasks").register(app, self)
             return app
 
         return self._one("celery", make)
+
+    @property
+    def host(self) -> "Host":
+        from fleet.engine.host import Host
+
+        return self._one("host", lambda: Host(self.settings.host_celery))
 
     @property
     def gateway(self) -> "Gateway":
@@ -100,7 +112,12 @@ class Services:
     def toolbox(self) -> "Toolbox":
         from fleet.tools.toolbox import Toolbox
 
-        return self._one("toolbox", lambda: Toolbox(self.settings))
+        def make() -> Toolbox:
+            toolbox = Toolbox(self.settings)
+            toolbox.wrappers.append(lambda: self.host.current())
+            return toolbox
+
+        return self._one("toolbox", make)
 
     @property
     def leases(self) -> "Leases":
@@ -133,6 +150,9 @@ class Services:
     def reader(self, run_id: str) -> RunReader:
         return RunReader(self.redis, self.keys, run_id)
 
+    def before_poll(self) -> None:
+        """A client is about to look for progress. Under fleet.testing, this is when steps run."""
+
     def change(self, operation: str, **arguments: Any) -> Any:
         """Change the record, then send what that made ready. Raises `Declined`."""
         return self.follow(self.scripts.run(operation, **arguments))
@@ -148,6 +168,7 @@ class Services:
         if not self.reader(run_id).state().status.is_final:
             raise Declined("unfinished")
         self.files.delete(run_id)
+        self.memory.forget_run(run_id)
         self.change("delete", run_id=run_id, parts=RUN_PARTS)
 
     def close(self) -> None:
@@ -161,7 +182,8 @@ class Services:
         from fleet.engine.canvas import count_relay, send_steps
 
         names = Counter(f"{message['run_id']}/{message['step']}" for message in answer.messages)
-        self.outbox += names
+        with self._counting:
+            self.outbox += names
         try:
             for relay in answer.relays:
                 count_relay(self.celery, relay)
@@ -169,7 +191,15 @@ class Services:
         except Exception as error:
             log.warning("Could not reach the broker (%s). The workers will send these messages again.", error)
         finally:
-            self.outbox -= names
+            with self._counting:
+                self.outbox -= names
+
+    def _after_fork(self) -> None:
+        """Another thread may have held any lock. The Redis pool renews itself, and a worker's pool keeps its app."""
+        self._making, self._counting, self.outbox = threading.RLock(), threading.Lock(), Counter()
+        if not getattr(self._made.get("celery"), "use_fast_trace_task", False):
+            for name in ("celery", "gateway", "memory"):
+                self._made.pop(name, None)
 
     def _one(self, name: str, make: Callable[[], T]) -> T:
         if name not in self._made:
@@ -178,3 +208,16 @@ class Services:
                     self._made[name] = make()
         made: T = self._made[name]
         return made
+
+
+@cache
+def _renewed_by_forks() -> "weakref.WeakSet[Services]":
+    every: weakref.WeakSet[Services] = weakref.WeakSet()
+
+    def renew() -> None:
+        for services in list(every):
+            services._after_fork()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=renew)
+    return every

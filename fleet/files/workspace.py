@@ -55,6 +55,8 @@ class Workspace:
         self._task_id = task_id
         self._may_replace = may_replace
         self._synced = False
+        # How often Redis was found away. A tool that fails while this rises has failed through no fault of its call.
+        self.outages = 0
 
     def require(self) -> None:
         if self._folder is None:
@@ -207,7 +209,7 @@ class Workspace:
                 owners = old.owners[: old.owners.index(task) + 1]
             elif not old.digest:
                 owners = [task]
-            elif in_event_loop(functools.partial(self._may_replace, old.owners[-1])):
+            elif self._ask(self._may_replace, old.owners[-1]):
                 owners = [*old.owners, task]
             else:
                 raise Refused(
@@ -255,6 +257,7 @@ class Workspace:
             try:
                 return in_event_loop(lambda: method(*args))
             except OUTAGES:
+                self.outages += 1
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.25)

@@ -183,6 +183,8 @@ class Admission:
         """`beside` is the endpoint's line, unless this call is at its head."""
         place = {"at_head": True} if beside is None else {"behind_others": beside.busy}
         reply: dict[str, Any] = json.loads(self._run("admit", {**terms, **place, "age": time.monotonic() - self._born}))
+        if reply["verdict"] == "revoked":
+            raise Refused("the request was not sent, since its step was cancelled or taken over")
         if reply["verdict"] == "spent":
             raise budget_spent(self._order.caller)
         if reply["verdict"] == "refused":

@@ -24,7 +24,7 @@ def has_budget(caller: Caller) -> bool:
 def ledger_keys(keys: Keys, run_id: str) -> dict[str, str]:
     found = {"totals": totals_key(keys)}
     if run_id:
-        found |= {part: keys.run(run_id, part) for part in ("record", "usage", "reservations")}
+        found |= {part: keys.run(run_id, part) for part in ("record", "steps", "usage", "reservations")}
     return found
 
 
@@ -38,6 +38,7 @@ def budget_terms(caller: Caller, tariff: Tariff | None, bound: int, cap: int) ->
         "output_price": (tariff(bound, cap, 0) * NANO - input_cost) / cap if tariff and cap else 0,
         "step": caller.step,
         "claim": caller.claim,
+        "replaces": caller.replaces,
     }
 
 

@@ -37,6 +37,8 @@ class Caller:
     # The step, and the claim on it. A reservation under an earlier claim of the same step was lost with its worker.
     step: str = ""
     claim: str = ""
+    # The token that the claim replaced in the run's record. With it, nothing is sent once the claim is revoked.
+    replaces: str | None = None
     run_tokens: int = 0
     run_usd: float = 0
     # Calls for the report may spend what the others must keep back.

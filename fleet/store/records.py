@@ -21,6 +21,8 @@ class RunRequest(Frozen):
     """What was asked for."""
 
     goal: str
+    # The goal with what it follows up and with the user's answers, once the run is planned.
+    clarified_goal: str | None = None
     limits: RunLimits
     supplied_plan: bool = False
     hold: bool = False
@@ -34,6 +36,10 @@ class RunRequest(Frozen):
     output_model: str | None = None
     # Celery signatures of the host's tasks to call when the run ends.
     on_end: dict[str, Any] | None = None
+
+    @property
+    def whole_goal(self) -> str:
+        return self.clarified_goal or self.goal
 
 
 class RunState(Frozen):
@@ -74,7 +80,8 @@ class StepState(Frozen):
     worker: str | None = None
     takeovers: int = 0
     taken_over: bool = False
-    # Workers lost in a row with no progress made.
+    # Workers lost in a row with no progress made, and how many of them it may have killed: see engine/suspects.py.
+    stalls: int = 0
     crashes: int = 0
     sheltered: bool = False
     # It has started a tool that is unsafe to repeat.

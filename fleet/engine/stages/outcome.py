@@ -50,5 +50,6 @@ def finish(
 
 def fail(step: LeasedStep, reason: str, *, cause: str) -> Ending:
     """A run cannot go on without its planning or its merge."""
+    step.keep_failure(reason, cause)
     run_status = RunStatus.FAILED if step.state.kind in ("plan", "merge") else None
     return finish(step, TaskStatus.FAILED, error=reason, cause=cause, run_status=run_status)

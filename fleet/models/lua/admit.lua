@@ -5,6 +5,13 @@ local function verdict(fields)
   return cjson.encode(fields)
 end
 
+-- Checked here, so that no request leaves between a cancel or a takeover and the worker's hearing of it.
+if call.replaces then
+  local stored = redis.call('HGET', call.keys.steps, call.step)
+  local token = stored and cjson.decode(stored).token
+  if token ~= call.claim and token ~= call.replaces then return verdict({verdict = 'revoked'}) end
+end
+
 if refused_too_long() then return verdict({verdict = 'refused'}) end
 
 local cap = call.cap

@@ -157,7 +157,7 @@ local function apply_change(run, change)
     end
   end
   local merge = start_epoch(run, MERGE, 'merge', 'merger', change.merge.keep_journal)
-  if change.revision then keep_in_history(run, change.revision) end
+  if change.revision then redis.call('RPUSH', key(run, 'history'), change.revision) end
   emit(run, {type = 'plan', text = change.reason, data = {version = state.plan_version}})
   for _, task in ipairs(change.tasks) do
     if not task.outcome then wire(run, get_step(run, task.id), task) end

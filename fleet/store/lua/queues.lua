@@ -27,7 +27,7 @@ end
 
 local function tally(state, step, change)
   if step.kind == 'chore' then
-    if MOVING[step.phase] then state.chores = state.chores + change end
+    if MOVING[step.phase] or step.phase == 'parked' then state.chores = state.chores + change end
   elseif MOVING[step.phase] then
     state.moving = state.moving + change
   elseif step.phase == 'parked' then
@@ -114,12 +114,14 @@ local function pump(role)
     local scope = redis.call('LPOP', part('scopes'))
     if not scope then return end
     local run_id = redis.call('LPOP', part('runs:' .. scope))
-    local id = redis.call('LPOP', part('steps:' .. run_id))
+    local run = open_run(run_id)
+    -- A run in a newer format keeps its steps in line, for a worker that can read them.
+    local id = not (run and run.newer) and redis.call('LPOP', part('steps:' .. run_id))
+    if not id then room = room - 1 end
     if redis.call('EXISTS', part('steps:' .. run_id)) == 1 then redis.call('RPUSH', part('runs:' .. scope), run_id) end
     if redis.call('EXISTS', part('runs:' .. scope)) == 1 then redis.call('RPUSH', part('scopes'), scope) end
     -- A step that moved on while it was queued leaves its entry behind.
-    local run = open_run(run_id)
-    local step = run and get_step(run, id)
+    local step = run and id and get_step(run, id)
     if step and step.phase == 'queued' and step.role == role and run.state.lane == lane then
       send(run, step)
       room = room - 1

@@ -32,6 +32,12 @@ local function fire_timers()
       redis.call('ZREM', TIMERS, timer)
     elseif run.newer then
       redis.call('ZADD', TIMERS, now + 60000, timer)
+    elseif kind == 'chore' then
+      redis.call('ZREM', TIMERS, timer)
+      local step = get_step(run, id)
+      if step and step.phase == 'parked' then make_ready(run, step) end
+    elseif kind == 'retention' and run.state.notifies and run.state.chores > 0 then
+      redis.call('ZADD', TIMERS, now + 1000, timer)  -- the host has not been told yet
     elseif kind == 'retention' then
       expired[#expired + 1] = run_id
     else

@@ -23,10 +23,9 @@ end
 local function open_run(id)
   if opened[id] then return opened[id] end
   local stored = redis.call('HMGET', key({id = id}, 'record'), 'state', 'format')
-  if not stored[1] then return nil end
-  local run = hold_open(id, cjson.decode(stored[1]))
-  run.newer = tonumber(stored[2]) > FORMAT
-  return run
+  if not stored[2] then return nil end
+  if tonumber(stored[2]) > FORMAT then return {id = id, newer = true} end
+  return hold_open(id, cjson.decode(stored[1]))
 end
 
 local function get_step(run, id)

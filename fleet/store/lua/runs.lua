@@ -4,11 +4,21 @@ local function start_deadline(run, seconds)
   if seconds > 0 then redis.call('ZADD', TIMERS, now + seconds * 1000, 'deadline/' .. run.id .. '/') end
 end
 
+local function drop_wait(run, id)
+  redis.call('HDEL', key(run, 'waits'), id)
+  redis.call('ZREM', TIMERS, 'wait/' .. run.id .. '/' .. id)
+end
+
 local function drop_waits(run)
-  for _, id in ipairs(redis.call('HKEYS', key(run, 'waits'))) do
-    redis.call('ZREM', TIMERS, 'wait/' .. run.id .. '/' .. id)
+  for _, id in ipairs(redis.call('HKEYS', key(run, 'waits'))) do drop_wait(run, id) end
+end
+
+-- A step that has moved on no longer waits for what it asked before. `asked` is a set of wait ids.
+local function replace_waits(run, step, asked)
+  for id in pairs(step.asked or {}) do
+    if not (asked and asked[id]) then drop_wait(run, id) end
   end
-  redis.call('DEL', key(run, 'waits'))
+  step.asked = asked
 end
 
 local function start_chore(run, id)
@@ -40,9 +50,9 @@ end
 
 local function meet_deadline(run)
   local stage, error = run.state.stage, "the run's deadline passed"
+  run.state.out_of_time, run.changed = true, true
   if stage ~= 'planning' and stage ~= 'running' then return end
   stop_steps(run, error, 'deadline', true)
-  run.state.out_of_time = true
   if stage == 'planning' then return end_run(run, 'failed', error .. ' before it had a plan') end
   drop_waits(run)
   make_ready(run, start_epoch(run, MERGE, 'merge', 'merger'))
@@ -67,6 +77,8 @@ end
 
 function operations.cancel(run)
   if run.state.ended_at then return false end
+  -- A full Redis refuses a script only if its first write takes room. So a run can be cancelled there, and deleted.
+  redis.call('ZREM', TIMERS, 'deadline/' .. run.id .. '/')
   stop_steps(run, 'the run was cancelled', 'cancelled')
   end_run(run, 'cancelled')
   return true
@@ -87,7 +99,7 @@ function operations.resume(run)
   start_deadline(run, args.seconds)
   if args.change then return apply_change(run, args.change) end
   state.stage = 'planning'
-  make_ready(run, start_epoch(run, PLAN, 'plan', 'planner', get_step(run, PLAN).cause == 'cancelled'))
+  make_ready(run, start_epoch(run, PLAN, 'plan', 'planner', args.keep_planning))
 end
 
 -- Bring a run into the caller's lane, once its own has no worker.
@@ -110,6 +122,7 @@ end
 
 function operations.delete(run)
   if not run.state.ended_at then return nil, 'unfinished' end
+  redis.call('ZREM', TIMERS, 'retention/' .. run.id .. '/')  -- first, as in `cancel`
   leave_queues(run)
   if run.state.chores > 0 then
     for _, step in ipairs(all_steps(run)) do
@@ -118,7 +131,6 @@ function operations.delete(run)
     end
   end
   delete_chords(run)
-  redis.call('ZREM', TIMERS, 'retention/' .. run.id .. '/')
   index_run(run, 'all', false)
   index_run(run, run.state.status, false)
   for _, part in ipairs(args.parts) do redis.call('UNLINK', key(run, part)) end

@@ -40,6 +40,7 @@ function operations.claim(run)
     redis.call('ZADD', prefix .. ':lane:' .. lane .. ':reached', 'GT', step.sent_at, step.role)
     if step.lost then
       step.takeovers = (step.takeovers or 0) + 1
+      step.stalls = (step.stalls or 0) + 1
       step.crashes = (step.crashes or 0) + (step.sheltered and 0 or 1)
       count('takeovers|' .. step.role)
       local text = args.worker .. ' took over from ' .. step.worker
@@ -76,8 +77,10 @@ function operations.renew()
 end
 
 operations.record = with_claim(function(run, step)
+  if step.last_record == args.id then return step.last_number end  -- the answer to this very write was lost
   append_to_journal(run, step, args.entry)
-  step.crashes, step.unsafe = nil, step.unsafe or args.unsafe
+  step.last_record, step.last_number = args.id, step.entries
+  step.crashes, step.stalls, step.sheltered, step.unsafe = nil, nil, nil, step.unsafe or args.unsafe
   if args.event then emit(run, args.event) end
   return step.entries
 end)
@@ -90,8 +93,8 @@ operations.begin_attempt = with_claim(function(run, step)
   set_status(run, step, 'retrying')
 end)
 
-operations.leave_shelter = with_claim(function(run, step)
-  step.sheltered = nil
+operations.shelter = with_claim(function(run, step)
+  step.sheltered = args.sheltered or nil
   touch(run, step)
 end)
 
@@ -132,19 +135,26 @@ operations.finish = with_claim(function(run, step)
     if is_stale(run, args.change) then return nil, 'stale' end
     apply_change(run, args.change)
   end
-  if args.trimmed then
+  -- If Redis has lost some of the step's entries, that number may be another's.
+  if args.trimmed and args.trimmed.entries == step.entries then
     redis.call('HSET', key(run, 'journal'), step.id .. '/' .. args.trimmed.number, args.trimmed.entry)
   end
+  replace_waits(run, step, nil)
   record_outcome(run, step, args.outcome)
   if step.kind == 'task' then propagate(run, step) end
   if args.remember then start_chore(run, REMEMBER .. step.id) end
+  if args.request then redis.call('HSET', key(run, 'record'), 'request', args.request) end
   if args.report then redis.call('HSET', key(run, 'record'), 'report', args.report) end
   if args.run_status then end_run(run, args.run_status, args.outcome.error) end
 end)
 
 -- The merge gives way to tasks that get one more try, and waits for them again.
-operations.second_chance = with_claim(function(run)
+operations.second_chance = with_claim(function(run, step)
   if is_stale(run, args.change) then return nil, 'stale' end
+  if run.state.out_of_time then  -- since the merge read the run, so it starts over and finds that out
+    give_up_claim(step)
+    return enqueue(run, step, true)
+  end
   run.state.had_second_chance = true
   apply_change(run, args.change)
 end)

@@ -6,7 +6,9 @@ operations.park = with_claim(function(run, step)
   if step.entries > args.entries_seen then return enqueue(run, step, true) end
   move(run, step, 'parked')
   if args.plan then redis.call('HSET', key(run, 'record'), 'plan', args.plan) end
+  local asked = {}
   for position, wait in ipairs(args.waits) do
+    asked[wait.id] = true
     wait.step, wait.position = step.id, position
     wait.expires_at = args.seconds > 0 and math.floor(now + args.seconds * 1000) or nil
     if redis.call('HSETNX', key(run, 'waits'), wait.id, cjson.encode(wait)) == 1 then
@@ -19,7 +21,16 @@ operations.park = with_claim(function(run, step)
       })
     end
   end
+  replace_waits(run, step, asked)
   set_status(run, step, 'waiting_approval')
+end)
+
+-- A chore that cannot be done now waits for a timer, in the same way.
+operations.postpone = with_claim(function(run, step)
+  give_up_claim(step)
+  step.attempts, step.crashes = step.attempts + 1, nil
+  move(run, step, 'parked')
+  redis.call('ZADD', TIMERS, now + args.seconds * 1000, 'chore/' .. run.id .. '/' .. step.id)
 end)
 
 -- `decision` is JSON text, which this script keeps as it is.
@@ -27,8 +38,7 @@ local function decide(run, id, decision, text)
   local stored = redis.call('HGET', key(run, 'waits'), id)
   if not stored then return false end
   local step = get_step(run, cjson.decode(stored).step)
-  redis.call('HDEL', key(run, 'waits'), id)
-  redis.call('ZREM', TIMERS, 'wait/' .. run.id .. '/' .. id)
+  drop_wait(run, id)
   if step.phase == 'done' then return false end
   local entry = '{"key":"decision/%s","kind":"decision","epoch":%d,"attempt":%d,"time":%.3f,"value":%s}'
   append_to_journal(run, step, string.format(entry, id, step.epoch, step.attempts, now / 1000, decision))
