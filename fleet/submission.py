@@ -67,6 +67,7 @@ def prepare(
     limits: Mapping[str, Any] | None = None,
     output: type[BaseModel] | dict[str, Any] | None = None,
     hold: bool = False,
+    on_end: object = None,
 ) -> Submission:
     for run_id in (id, after):
         if run_id is not None:
@@ -91,10 +92,13 @@ def prepare(
         scope=check_text("scope", scope, MOST_SCOPE_CHARS),
         metadata=_small_json("metadata", metadata),
         context=_small_json("context", context),
+        on_end=_on_end(on_end),
         output_schema=schema,
         output_model=f"{model.__module__}:{model.__qualname__}" if model and model.__module__ != "__main__" else None,
     )
     contents = {name: data.encode() if isinstance(data, str) else data for name, data in (files or {}).items()}
+    if contents and services.settings.redis_url:
+        services.files.check(contents)
     return Submission(id or secrets.token_hex(8), request, checked, contents, model, model_roles(services, checked))
 
 
@@ -204,6 +208,14 @@ def model_roles(services: Services, plan: Plan | None) -> list[Role]:
     return [role for name, role in roles.items() if name in names or (name == "merger" and not plan.report)]
 
 
+def _on_end(on_end: object) -> dict[str, Any] | None:
+    if on_end is None:
+        return None
+    from fleet.engine.host import store_signatures
+
+    return store_signatures(on_end)
+
+
 def _small_json(name: str, value: Mapping[str, Any] | None) -> dict[str, Any]:
     try:
         encoded = json.dumps(dict(value or {}), allow_nan=False, ensure_ascii=False).encode()
@@ -239,4 +251,4 @@ def _earlier_run(services: Services, run_id: str, scope: str) -> tuple[EarlierRu
         if task_id in before.outputs
     ]
     report = before.report.text if before.report else None
-    return EarlierRun(goal=before.request.goal, report=report, succeeded=succeeded), before.request.workspace
+    return EarlierRun(goal=before.request.whole_goal, report=report, succeeded=succeeded), before.request.workspace

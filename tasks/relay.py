@@ -18,4 +18,4 @@ def register_relay(app: Any, services: Services) -> None:
         if not awaited:
             task.request.chord = None  # counting it would bring a deleted chord's keys back
 
-    app.task(relay, name=RELAY, queue=RELAY, base=Relay, bind=True, shared=False, lazy=False)
+    app.task(relay, name=RELAY, base=Relay, bind=True, shared=False, lazy=False)

@@ -22,7 +22,6 @@ def register_role(app: Any, services: Services, role: Role) -> None:
     app.task(
         work,
         name=name,
-        queue=name,
         bind=True,
         shared=False,
         lazy=False,

@@ -68,6 +68,8 @@ def write_report(
         warning = f"{lost}, so the report is the tasks' outputs: {error}"
         report = Report(outputs_under_goals(words.not_merged, finished, earlier_report, words), warnings=[warning])
     sources = [source for task in finished for source in task.sources] if report.value is None else []
+    if report_task:  # that task's output may be data for a program, so the workspace's files are not listed under it
+        sources = [source for source in sources if source.startswith(("http://", "https://"))]
     return replace(
         report, text=with_appendix(report.text, words, missing=missing, sources=sources, unsearched=unsearched)
     )

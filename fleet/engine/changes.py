@@ -75,8 +75,8 @@ def compile_change(app: Celery, run_id: str, change: Change, snapshot: Snapshot 
     revision = {
         "kind": "revision",
         "reason": change.reason,
-        "tasks": ", ".join(put),
-        "removed": ", ".join(change.remove),
+        "tasks": put,
+        "removed": list(change.remove),
     }
     return stated(
         version=snapshot.state.plan_version if snapshot else 0,
@@ -92,7 +92,7 @@ def compile_change(app: Celery, run_id: str, change: Change, snapshot: Snapshot 
         report_task=change.report_task if change.report_task in tasks else None,
         made=change.made,
         reason=change.reason,
-        revision=revision if change.reason else None,
+        revision=json.dumps(revision) if change.reason else None,
     )
 
 

@@ -36,7 +36,7 @@ def merge_run(step: LeasedStep) -> Ending:
     report = write_report(
         step,
         merger=step.services.roles["merger"],
-        goal=now.request.goal,
+        goal=now.request.whole_goal,
         finished=finished,
         missing=missing,
         report_task=now.state.report_task,

@@ -18,7 +18,11 @@ from fleet.states import RunStatus, TaskStatus
 
 def plan_run(step: LeasedStep) -> Ending:
     request = step.request
-    stored = step.read(step.reader.uncompiled_plan) if request.supplied_plan else _from_goal(step)
+    if request.supplied_plan:
+        stored = step.read(step.reader.uncompiled_plan)
+    else:
+        stored, goal = _from_goal(step)
+        request = request.model_copy(update={"clarified_goal": goal if goal != request.goal else None})
     if request.hold:
         decision = _decision(step, Ask(id=step.ask_id("plan"), kind="plan"), plan=json.dumps(stored))
         if not decision.get("approved"):
@@ -28,10 +32,12 @@ def plan_run(step: LeasedStep) -> Ending:
         stored = decision.get("plan") or stored
     earlier = step.read(step.reader.earlier) if request.after else None
     change = first_change(Plan.model_validate(stored), earlier, supplied=request.supplied_plan)
-    return finish(step, TaskStatus.SUCCEEDED, change=compile_change(step.services.celery, step.run_id, change))
+    compiled = compile_change(step.services.celery, step.run_id, change)
+    return finish(step, TaskStatus.SUCCEEDED, change=compiled, request=request.model_dump_json())
 
 
-def _from_goal(step: LeasedStep) -> dict[str, Any]:
+def _from_goal(step: LeasedStep) -> tuple[dict[str, Any], str]:
+    """The plan, and the goal as its tasks must understand it."""
     known = briefing(step)
 
     def plan_or_question() -> dict[str, Any] | str:
@@ -42,7 +48,8 @@ def _from_goal(step: LeasedStep) -> dict[str, Any]:
         key = f"round/{len(known.answers)}"
         made = step.once(key, plan_or_question)
         if not isinstance(made, str):
-            return made
+            before = [known.earlier.goal] if known.earlier else []
+            return made, "\n".join([*before, known.goal, *(text for pair in known.answers for text in pair)])
         decision = _decision(step, Ask(id=step.ask_id(key), kind="question", text=made))
         if decision.get("expired"):
             raise Failed(f"Nobody answered in time: {made}", cause="expired")

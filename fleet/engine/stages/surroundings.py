@@ -64,7 +64,7 @@ def briefing(step: LeasedStep) -> Briefing:
     folder.require()
     templates = {template.name: template for template in (*BUILT_IN_TEMPLATES, *services.templates)}
     return Briefing(
-        goal=step.request.goal,
+        goal=step.request.whole_goal,
         planner=planner,
         roles=[RoleCard(name, services.roles[name].instructions, tools) for name, tools in role_tools(step).items()],
         templates=list(templates.values()),

@@ -87,7 +87,7 @@ def _assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
         workspace=folder,
     )
     return Assignment(
-        goal=request.goal,
+        goal=request.whole_goal,
         task=task.model_copy(update={"output_schema": request.output_schema}) if is_typed_report else task,
         role=role,
         reviewer=services.roles["reviewer"],
