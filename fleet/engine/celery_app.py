@@ -1,19 +1,21 @@
 """Fleet's own Celery app. It takes nothing from the host's app, configuration or `CELERY_*` variables."""
 
+import logging
 import os
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 from celery import Celery
 from celery.app.amqp import AMQP
+from celery.app.log import Logging
 from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend
 from celery.loaders.base import BaseLoader
 from kombu import Exchange, Queue
 from kombu.pools import ProducerPool
 from redis import Redis
 
+from fleet.engine.broker import broker_address
 from fleet.settings import Settings
 from fleet.settings.roles import CONTROL
 from fleet.store.connection import CONNECT_SECONDS, REPLY_SECONDS
@@ -63,7 +65,21 @@ class _OwnProducers(AMQP):  # type: ignore[misc]
         return self.app.pools()[1]
 
 
+class _OneFormat(Logging):  # type: ignore[misc]
+    def setup(self, loglevel: int | None = None, logfile: str | None = None, *args: Any, **options: Any) -> bool:
+        """Only a worker calls this. Celery's default level stands for "as in the settings"."""
+        from fleet.observe.logs import take_over_logging
+
+        level = None if loglevel == logging.WARNING else loglevel
+        take_over_logging(self.app.fleet_settings, unit="worker", level=level, path=logfile)
+        return True
+
+
 class FleetCelery(Celery):  # type: ignore[misc]
+    log_cls = _OneFormat
+
+    events_cls = "fleet.engine.task_events:FleetEvents"
+
     def __init__(self, settings: Settings, redis: Redis, roles: Iterable[str]) -> None:
         super().__init__(
             "fleet", loader=_NoConfigModule, amqp=_OwnProducers, set_as_current=False, fixups=[], autofinalize=True
@@ -71,8 +87,12 @@ class FleetCelery(Celery):  # type: ignore[misc]
         self.fleet_settings = settings
         self.redis = redis
         self._pools: tuple[int, Any, Any] | None = None
-        self._broker = _broker_url(settings)
-        self.conf.update(_configuration(settings, self._broker, roles))
+        self._broker, tls = broker_address(settings.broker_url or settings.redis_url or "")
+        self.conf.update(_configuration(settings, self._broker, roles), broker_use_ssl=tls)
+
+    @cached_property
+    def Worker(self) -> Any:
+        return self.subclass_with_self("fleet.engine.celery_worker:FleetWorker", reverse="Worker")
 
     def _task_from_fun(self, fun: Any, *args: Any, **options: Any) -> Any:
         """Celery offers the host's tasks to every app in the process. They must not run from Fleet's queues."""
@@ -111,18 +131,6 @@ def role_queue(role: str) -> Queue:
     return Queue(name, Exchange(name), routing_key=name)
 
 
-def _broker_url(settings: Settings) -> str:
-    url = settings.broker_url or settings.redis_url or ""
-    parts = urlsplit(url)
-    query = parse_qs(parts.query)
-    if parts.scheme == "unix":
-        return f"redis+socket://{parts.netloc}{parts.path}?virtual_host={query.get('db', ['0'])[0]}"
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in query:
-        # Kombu would otherwise accept any certificate.
-        return f"{url}{'&' if parts.query else '?'}ssl_cert_reqs=required"
-    return url
-
-
 def _configuration(settings: Settings, broker: str, roles: Iterable[str]) -> dict[str, Any]:
     names = [settings.prefix, settings.lane] if settings.lane else [settings.prefix]
     redis_transport = {
@@ -135,6 +143,10 @@ def _configuration(settings: Settings, broker: str, roles: Iterable[str]) -> dic
     }
     return {
         "broker_url": broker,
+        # Flower asks for this one, and it wins over a host's CELERY_BROKER_URL.
+        "broker_write_url": broker,
+        # On gevent, Celery waits 0.1 s for AMQP heartbeats after each message. TCP keepalive finds a dead peer instead.
+        "broker_heartbeat": 0,
         "broker_transport_options": {"max_retries": 0, **(redis_transport if broker.startswith("redis") else {})},
         "broker_pool_limit": PUBLISHERS,
         "broker_connection_max_retries": None,

@@ -4,20 +4,29 @@ Celery's own prefetch is one number for all queues. It lets a rate-limited role 
 a busy worker sit on messages that an idle one could run.
 """
 
+import logging
+import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from queue import Empty
 from typing import Any, ClassVar
 
 from celery import bootsteps
 from celery.worker import state
-from celery.worker.consumer import Consumer
+from celery.worker.consumer import Consumer, Control
 from kombu.utils.scheduling import round_robin_cycle
 
 from fleet.engine.canvas import RELAY
 from fleet.engine.celery_app import role_queue
 from fleet.engine.reconciler import Reconciler
+from fleet.engine.task_events import BatchEvents
 from fleet.settings.roles import CONTROL
+from fleet.store.connection import without_password
 from fleet.store.overview import queue_name
+
+log = logging.getLogger("fleet.worker")
 
 SERVING = ("planner", "merger")
 _SERVING_QUEUES = tuple(map(queue_name, SERVING))
@@ -32,10 +41,14 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
         app = options["app"]
         for role in (*SERVING, CONTROL):
             app.amqp.queues.select_add(role_queue(role))
-        app.steps["consumer"].add(_Gate)
+        app.steps["consumer"] |= {_Gate, BatchEvents}
         super().__init__(*args, **options)
+        self._is_cut_off = False
         if self.conninfo.transport.driver_type != "redis":
-            self.initial_prefetch_count = 1
+            self.initial_prefetch_count = 0  # Celery's limit is for the whole channel. The gate sets one for each queue
+        for step in self.steps:
+            if isinstance(step, Control) and step.is_green:
+                step.box.loop = partial(self._keep_listening, step.box)
 
     def start(self) -> None:
         """The reconciler outlives each connection to the broker."""
@@ -45,7 +58,47 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
     def ensure_connected(self, connection: Any) -> Any:
         """Celery's own pauses grow to half a minute."""
         options = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "callback": state.maybe_shutdown}
-        return connection.ensure_connection(max_retries=None, **options)
+        connection.ensure_connection(errback=lambda error, _: self._report_loss(error), max_retries=None, **options)
+        self.first_connection_attempt = False
+        return connection
+
+    def on_connection_error_before_connected(self, error: Exception) -> None:
+        self._report_loss(error)
+
+    def on_connection_error_after_connected(self, error: Exception) -> None:
+        """Celery's clean-up, with one line for the outage in place of its several."""
+        self._report_loss(error)
+        celery_log = logging.getLogger(Consumer.__module__)
+        celery_log.disabled = True
+        try:
+            super().on_connection_error_after_connected(error)
+        finally:
+            celery_log.disabled = False
+
+    def on_ready(self) -> None:
+        if self._is_cut_off:
+            self._is_cut_off = False
+            log.info("The broker is back.")
+        super().on_ready()
+
+    def on_invalid_task(self, body: Any, message: Any, error: Exception) -> None:
+        log.error("A message was refused: %s", error)
+        message.reject_log_error(log, self.connection_errors)
+
+    def _report_loss(self, error: Exception) -> None:
+        if not self._is_cut_off:
+            self._is_cut_off = True
+            address = without_password(self.conninfo.as_uri())
+            log.warning("Cannot reach the broker at %s, and will keep trying: %s", address, error)
+
+    def _keep_listening(self, box: Any, _: Any) -> None:
+        """On gevent, remote control has a connection of its own, and Celery's loop dies with it."""
+        started_with = self.connection
+        while self.connection is started_with and self.blueprint.state == bootsteps.RUN:
+            with suppress(*self.connection_errors, *self.channel_errors):
+                type(box).loop(box, self)
+                return
+            time.sleep(_RECONNECT_SECONDS)
 
     def taken(self) -> list[Any]:
         """The requests that are running here, or waiting for their `rate_limit`."""
@@ -91,19 +144,31 @@ class _Gate(bootsteps.StartStopStep):  # type: ignore[misc]
     def start(self, consumer: GatedConsumer) -> None:
         (_gate_redis if consumer.conninfo.transport.driver_type == "redis" else _gate_amqp)(consumer)
 
+    def info(self, consumer: GatedConsumer) -> dict[str, Any]:
+        """In place of Celery's entry in `inspect stats`, which Flower shows, and which may hold a password."""
+        return {"broker": {"url": without_password(consumer.conninfo.as_uri())}}
+
 
 def _gate_redis(consumer: GatedConsumer) -> None:
     """Leave the closed queues out of each BRPOP."""
     channel = consumer.task_consumer.channel
     cycle: Any = _OpenQueues(channel._queue_cycle.items)
     channel._queue_cycle = cycle
-    pop = channel._brpop_start
+    pop, read = channel._brpop_start, channel.handlers["BRPOP"]
 
     def pop_open_queues(timeout: float | None = None) -> None:
         cycle.closed = consumer.closed_queues()
         pop(_CLOSED_SECONDS if cycle.closed else _OPEN_SECONDS)
 
+    def read_if_message(**options: Any) -> Any:
+        try:
+            return read(**options)
+        except (ValueError, KeyError, TypeError) as error:  # Kombu's own would end the worker
+            log.error("A queue held something that is no Celery message, and it was dropped: %r", error)
+            raise Empty from None
+
     channel._brpop_start = pop_open_queues
+    channel.handlers["BRPOP"] = read_if_message
     if consumer.hub is None:
         drain = consumer.connection.drain_events
         consumer.connection.drain_events = lambda timeout: drain(timeout=_CLOSED_SECONDS * 5)
@@ -112,10 +177,14 @@ def _gate_redis(consumer: GatedConsumer) -> None:
 def _gate_amqp(consumer: GatedConsumer) -> None:
     """Cancel the subscriptions to closed queues, and renew them when they open."""
     subscriber, connection = consumer.task_consumer, consumer.connection
+    # One for each queue, so that a message that waits for its `rate_limit` holds up no other role.
+    subscriber.channel.basic_qos(0, 1, False)
 
     def resubscribe() -> set[str]:
-        closed = consumer.closed_queues() if consumer.task_consumer is subscriber else set()
-        for queue in subscriber.queues if consumer.task_consumer is subscriber else ():
+        if consumer.connection is not connection:  # the hub keeps the ticks of lost connections
+            return set()
+        closed = consumer.closed_queues()
+        for queue in subscriber.queues:
             if queue.name not in closed:
                 subscriber._basic_consume(queue, no_ack=False, nowait=False)
             elif tag := subscriber._active_tags.pop(queue.name, None):
