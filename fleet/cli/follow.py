@@ -1,6 +1,7 @@
 """Waiting for a run, with its progress shown and its questions asked."""
 
 import signal
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -116,7 +117,8 @@ def last_event(run: Run) -> str | None:
 def signals_interrupt() -> Iterator[None]:
     """Treat being told to stop, or losing the terminal, as Ctrl-C. What `nohup` ignores stays ignored."""
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    taken = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
+    is_main = threading.current_thread() is threading.main_thread()
+    taken = [number for number in numbers if is_main and signal.getsignal(number) is signal.SIG_DFL]
     for number in taken:
         signal.signal(number, signal.default_int_handler)
     try:

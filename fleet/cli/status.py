@@ -4,6 +4,7 @@ import click
 
 from fleet.cli.board import tally
 from fleet.cli.connection import load_fleet, opened_run
+from fleet.cli.journal import describe_entry
 from fleet.cli.outcome import next_steps, remarks
 from fleet.cli.tables import cost, local_time, show_table, usage_line
 from fleet.cli.text import json_option, json_text, one_line, show, show_json
@@ -11,7 +12,8 @@ from fleet.errors import Conflict, InputError
 from fleet.names import unknown_name
 from fleet.plans.graph import as_mermaid
 from fleet.plans.reading import dump_plan
-from fleet.results import JournalEntry, RunResult, TaskResult
+from fleet.plans.schema import RESERVED_PREFIX
+from fleet.results import RunResult, TaskResult
 from fleet.run import Run
 
 
@@ -69,22 +71,17 @@ def _row(task: TaskResult) -> tuple[object, ...]:
 
 
 def _show_task(run: Run, result: RunResult, task_id: str, *, as_json: bool) -> None:
+    """The run's own steps, such as `fleet:plan`, have a journal and no more."""
     tasks = {task.task_id: task for task in result.tasks}
-    if task_id not in tasks:
+    if task_id not in tasks and not task_id.startswith(RESERVED_PREFIX):
         raise InputError(f"Run {run.id!r} has an {unknown_name('task', task_id, tasks)}.")
-    task, journal = tasks[task_id], run.journal(task_id)
+    task, journal = tasks.get(task_id), run.journal(task_id)
     if as_json:
-        show_json({**task.model_dump(mode="json"), "journal": journal})
+        show_json({**(task.model_dump(mode="json") if task else {"task_id": task_id}), "journal": journal})
         return
-    show(f"Task   {task.task_id} ({task.role})\nStatus {task.status}\nGoal   {task.goal}")
-    show(f"Usage  {usage_line(task.usage)}")
-    for entry in journal:
-        show(f"\n--- {local_time(entry.time)}  attempt {entry.attempt}  {entry.kind}\n{_describe(entry)}")
-    for heading, text in (("output", task.output), ("error", task.error)):
-        if text:
-            show(f"\n--- {heading}\n{text}")
-
-
-def _describe(entry: JournalEntry) -> str:
-    value = entry.value
-    return value if isinstance(value, str) else json_text(value)
+    blocks = [describe_entry(entry) for entry in journal]
+    if task:
+        head = f"Task   {task_id} ({task.role})\nStatus {task.status}\nGoal   {task.goal}"
+        ends = [f"--- {name}\n{text}" for name, text in (("output", task.output), ("error", task.error)) if text]
+        blocks = [f"{head}\nUsage  {usage_line(task.usage)}", *blocks, *ends]
+    show("\n\n".join(blocks))

@@ -14,8 +14,13 @@ def main() -> int:
 
         monkey.patch_all()
 
+    import logging  # after patching, since it makes locks
+
     # It runs as whoever typed the command, so Celery's advice to choose another user does not apply.
     warnings.filterwarnings("ignore", message="You're running the worker with superuser")
+
+    # Stopping just after a cancel, kombu would warn of each message that it puts back.
+    logging.getLogger("kombu").setLevel(logging.ERROR)
 
     from fleet.errors import FleetError
     from fleet.local.parcel import unpack

@@ -1,6 +1,7 @@
 """A Fleet on the private Redis, with a worker of its own, for the length of a `with` block."""
 
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -114,8 +115,12 @@ def _working(fleet: PrivateFleet, worker: WorkerProcess) -> Iterator[None]:
         worker.start(on_failure=fleet._cancel_moving)
         stack.callback(worker.stop)
         stack.callback(fleet._cancel_moving)
-        yield
-        fleet._cancel_moving()
-        fleet._wait_for_chores(worker)
-    if worker.failure:
-        raise worker.failure
+        try:
+            yield
+        finally:
+            # A block that ends in sys.exit, or in an error of its own, still has its runs' chores done.
+            if not isinstance(sys.exception(), KeyboardInterrupt | RedisUnavailable):
+                fleet._cancel_moving()
+                fleet._wait_for_chores(worker)
+                if worker.failure:
+                    raise worker.failure
