@@ -81,6 +81,7 @@ class Fleet:
         limits: Mapping[str, Any] | None = None,
         output: type[BaseModel] | dict[str, Any] | None = None,
         hold: bool = False,
+        on_end: object = None,
     ) -> Run:
         """Start a run, and return at once. The same `id` with the same request gives the run that exists.
 
@@ -95,10 +96,17 @@ class Fleet:
             limits: Those of `[limits]` that belong to a run.
             output: A pydantic model or a JSON Schema for the result's `output`.
             hold: Wait for a person to approve the plan.
+            on_end: A Celery task of yours, its name or its signature, to call with the run's id when the run ends.
         """
         about = {"scope": scope, "metadata": metadata, "context": context, "limits": limits}
         inputs = {"plan": plan, "workspace": workspace, "files": files, "after": after}
-        return self.start(self.prepare(goal, id=id, output=output, hold=hold, **about, **inputs))
+        return self.start(self.prepare(goal, id=id, output=output, hold=hold, on_end=on_end, **about, **inputs))
+
+    async def asubmit(self, goal: str = "", **options: Any) -> Run:
+        """`submit`, without blocking the event loop."""
+        import asyncio
+
+        return await asyncio.to_thread(self.submit, goal, **options)
 
     def prepare(self, goal: str = "", **options: Any) -> Submission:
         """The checks of `submit`, with nothing started."""

@@ -1,8 +1,9 @@
 """A handle on one run, from any process."""
 
 import json
+import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from fleet.errors import Conflict, InputError, RedisUnavailable
 from fleet.models.usage import read_usage
 from fleet.plans.reading import dump_plan
 from fleet.plans.schema import Plan
+from fleet.polling import Pause, awaiting, blocking, pause_after
 from fleet.results import Event, JournalEntry, RunResult, RunSummary
 from fleet.states import RunStatus
 from fleet.store import views
@@ -29,9 +31,10 @@ T = TypeVar("T")
 OUTAGE_SECONDS = 60
 
 
-def poll_seconds(waited: float) -> float:
-    """Waiting polls, so that it holds no connection. The pause adds at most 1% to a wait of over half a second."""
-    return min(max(waited / 100, 0.005), 0.5)
+def check_event_id(after: str | None) -> str | None:
+    if after and not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", after):
+        raise InputError(f"{after!r:.100} is not an event's id. Pass the `id` of the last event that you have.")
+    return after
 
 
 def is_at_rest(status: RunStatus) -> bool:
@@ -76,33 +79,27 @@ class Run:
 
     def result(self, timeout: float | None = None) -> RunResult:
         """Wait until the run has ended, or only a person can move it. Raises `TimeoutError` after `timeout` seconds."""
-        started = time.monotonic()
-        deadline = None if timeout is None else started + timeout
-        while True:
-            status = self._through_outages(lambda: self._reader.state().status, deadline)
-            if is_at_rest(status) and is_at_rest((result := self._through_outages(self.status, deadline)).status):
-                return result
-            if deadline is not None and time.monotonic() >= deadline:
-                raise TimeoutError(" ".join([f"Run {self.id!r} is still {status}.", *self.warnings()]))
-            time.sleep(poll_seconds(time.monotonic() - started))
+        return next(blocking(self._poll_result(timeout)))
+
+    async def aresult(self, timeout: float | None = None) -> RunResult:
+        """`result`, without blocking the event loop."""
+        return await anext(awaiting(self._poll_result(timeout)))
 
     def events(self, after: str | None = None, *, follow: bool = True) -> Iterator[Event]:
         """Replay the events after the one with this id, then follow until `result` would return."""
-        quiet_since = time.monotonic()
-        while True:
-            page, state = self._through_outages(partial(self._reader.events, after), None)
+        for page in blocking(self._poll_events(check_event_id(after), follow)):
             yield from page
-            if page:
-                after, quiet_since = page[-1].id, time.monotonic()
-            if len(page) < EVENT_PAGE:
-                if not follow or is_at_rest(state.status):
-                    return
-                time.sleep(max(poll_seconds(time.monotonic() - quiet_since), 0.02))
+
+    async def aevents(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
+        """`events`, without blocking the event loop."""
+        async for page in awaiting(self._poll_events(check_event_id(after), follow)):
+            for event in page:
+                yield event
 
     def read_events(self, after: str | None = None) -> list[Event]:
         """One page of events, without waiting."""
         with self._explained():
-            return self._reader.events(after)[0]
+            return self._reader.events(check_event_id(after))[0]
 
     def warnings(self) -> list[str]:
         """Why the run is not moving, if one of its queues has no worker."""
@@ -114,7 +111,7 @@ class Run:
             if state.status.is_final or served.issuperset(state.roles):
                 return []
             steps = self._reader.snapshot(outputs=False).steps.values()
-        idle = sorted({step.role for step in steps if step.phase in ("queued", "sent")} - served)
+        idle = sorted({step.role for step in steps if step.phase in ("queued", "sent", "leased")} - served)
         if idle and state.lane and state.lane != services.settings.lane:
             return [f"The command that ran this has gone, so it has no worker. Go on with `fleet resume {self.id}`."]
         return [f"No worker is on the queue {queue_name(role)}. Start one with `fleet worker {role}`." for role in idle]
@@ -201,7 +198,34 @@ class Run:
     def _explained(self) -> AbstractContextManager[None]:
         return explained(self._services.url)
 
-    def _through_outages(self, read: Callable[[], T], deadline: float | None) -> T:
+    def _poll_result(self, timeout: float | None) -> Iterator[RunResult | Pause]:
+        started = time.monotonic()
+        deadline = None if timeout is None else started + timeout
+        while True:
+            status = (yield from self._through_outages(self._reader.state, deadline)).status
+            if is_at_rest(status):
+                result = yield from self._through_outages(self.status, deadline)
+                if is_at_rest(result.status):
+                    yield result
+                    return
+            if deadline is not None and time.monotonic() >= deadline:
+                raise TimeoutError(" ".join([f"Run {self.id!r} is still {status}.", *self.warnings()]))
+            yield pause_after(time.monotonic() - started)
+
+    def _poll_events(self, after: str | None, follow: bool) -> Iterator[list[Event] | Pause]:
+        quiet_since = time.monotonic()
+        while True:
+            page, state = yield from self._through_outages(partial(self._reader.events, after), None)
+            if page:
+                yield page
+                after, quiet_since = page[-1].id, time.monotonic()
+            if len(page) < EVENT_PAGE:
+                if not follow or is_at_rest(state.status):
+                    return
+                yield pause_after(time.monotonic() - quiet_since, least=0.02)
+
+    def _through_outages(self, read: Callable[[], T], deadline: float | None) -> Generator[Pause, None, T]:
+        self._services.before_poll()
         give_up = time.monotonic() + OUTAGE_SECONDS
         while True:
             try:
@@ -210,4 +234,4 @@ class Run:
             except RedisUnavailable:
                 if time.monotonic() >= min(give_up, deadline or give_up):
                     raise
-                time.sleep(0.2)
+            yield Pause(0.2)

@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 
 from fleet.agents.attempts import Failed, as_failed
 from fleet.agents.step import Waiting
@@ -16,12 +17,16 @@ from fleet.engine.services import Services
 from fleet.engine.stages import chores, merging, planning, working
 from fleet.engine.stages.outcome import Ending, fail
 from fleet.engine.suspects import SUSPECT_AFTER, Suspects
+from fleet.engine.watched_step import WatchedStep
 from fleet.errors import FleetError, NewerFormat, RunNotFound
 from fleet.models.errors import ModelError
-from fleet.store.records import NOTIFY_STEP
+from fleet.observe.alerts import Alerts
 from fleet.store.scripts import stated
 
 log = logging.getLogger(__name__)
+
+# How long a stopping worker waits for the hook to take the last alerts.
+_LAST_ALERTS_SECONDS = 2
 
 _STAGES: dict[str, Callable[[LeasedStep], Ending]] = {
     "plan": planning.plan_run,
@@ -35,19 +40,40 @@ class Runner:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._suspects = Suspects()
+        monitoring = services.settings.monitoring
+        self._alerts = Alerts(monitoring.alert_hook, services.toolbox.run_function) if monitoring.alert_hook else None
+        self._make_step: Callable[..., WatchedStep] = WatchedStep
+        self._traces = None
+        if monitoring.traces_url:
+            from fleet.observe.traces import Traces  # first, since it names the extra if that is missing
+
+            self._traces = Traces(monitoring.traces_url)
+            from fleet.engine.traced_step import TracedStep
+
+            self._make_step = partial(TracedStep, self._traces)
 
     def run(self, role: str, run_id: str, step_id: str, *, soft_time_limit: float) -> Ending:
         step = self._claim(role, run_id, step_id)
         if step is None:
             return Ending("ignored")
         step.soft_time_limit = soft_time_limit
+        return step.watch(partial(self._hold, step), self._alerts)
+
+    def close(self) -> None:
+        """Send what alerts and spans are left."""
+        if self._alerts:
+            self._alerts.drain(_LAST_ALERTS_SECONDS)
+        if self._traces:
+            self._traces.close()
+
+    def _hold(self, step: LeasedStep) -> Ending:
         with self._services.leases.holding(step.claim, step.interrupter):
             try:
                 return self._conclude(step)
             except Revoked:
                 return Ending("revoked")
 
-    def _claim(self, role: str, run_id: str, step_id: str) -> LeasedStep | None:
+    def _claim(self, role: str, run_id: str, step_id: str) -> WatchedStep | None:
         services = self._services
         lease = round(services.settings.worker.lease_seconds * 1000)
         claim = {"step": step_id, "role": role, "token": secrets.token_hex(8), "worker": worker_name(), "lease": lease}
@@ -58,7 +84,7 @@ class Runner:
         except NewerFormat as error:
             log.error("%s", error)
             return None
-        return LeasedStep(services, run_id, claimed, lease=lease) if claimed else None
+        return self._make_step(services, run_id, claimed, lease=lease) if claimed else None
 
     def _conclude(self, step: LeasedStep) -> Ending:
         try:

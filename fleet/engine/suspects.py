@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 
 from fleet.agents.attempts import Failed
 from fleet.engine.leased_step import LeasedStep
+from fleet.store.records import NOTIFY_STEP
 
 SUSPECT_AFTER = 2
 MOST_CRASHES = 4
@@ -25,7 +26,8 @@ class Suspects:
     @contextmanager
     def watching(self, step: LeasedStep) -> Iterator[None]:
         """Raises `Failed` when the step is given up."""
-        if not step.state.sheltered:
+        # The host must hear that its run has ended, however many workers have died meanwhile.
+        if not step.state.sheltered or step.state.id == NOTIFY_STEP:
             yield
             return
         if step.state.crashes >= MOST_CRASHES or step.state.stalls >= MOST_STALLS:

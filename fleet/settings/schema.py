@@ -1,5 +1,6 @@
 """All the settings, as one value."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -10,10 +11,23 @@ from fleet.settings.files import Files, Sandbox
 from fleet.settings.limits import Limits
 from fleet.settings.memory import Memory
 from fleet.settings.models import Endpoint, Price
+from fleet.settings.monitoring import Monitoring
 from fleet.settings.roles import RoleSettings
 from fleet.settings.section import Section
 from fleet.settings.services import McpServer, Web
 from fleet.settings.worker import Worker
+
+_REDIS_SCHEMES = ("redis", "rediss", "unix")
+
+
+def _server_url(url: str | None, schemes: tuple[str, ...], examples: str) -> str | None:
+    if not url:
+        return None
+    with suppress(ValueError):  # its text may quote a piece of the password
+        parts = urlsplit(url)
+        if parts.scheme in schemes and parts.port != 0 and (parts.scheme == "unix" or "@" not in parts.path):
+            return url
+    raise ValueError(f"write it as {examples}, and percent-encode any / ? or # in its password")
 
 
 class Settings(Section):
@@ -27,6 +41,8 @@ class Settings(Section):
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "fleet"
     home: Path = Field(default=Path(".fleet"), validate_default=True)
     app: str | None = None
+    # `module:name` of the host's own Celery app, where a worker cannot find it alone.
+    host_celery: str | None = None
 
     limits: Limits = Field(default_factory=Limits)
     roles: dict[str, RoleSettings] = Field(default_factory=dict)
@@ -38,6 +54,7 @@ class Settings(Section):
     mcp: dict[str, McpServer] = Field(default_factory=dict)
     memory: Memory = Field(default_factory=Memory)
     worker: Worker = Field(default_factory=Worker)
+    monitoring: Monitoring = Field(default_factory=Monitoring)
 
     # Set by Fleet, not by users: the file that was read, and the queues of a private worker.
     source: Path | None = None
@@ -51,11 +68,14 @@ class Settings(Section):
     @field_validator("redis_url")
     @classmethod
     def _check_redis_url(cls, url: str | None) -> str | None:
-        if url:
-            parts = urlsplit(url)
-            if parts.scheme not in ("redis", "rediss", "unix") or parts.port == 0:
-                raise ValueError("write it as redis://host:6379/0, rediss://host:6380/0 or unix:///path/redis.sock")
-        return url or None
+        examples = "redis://host:6379/0, rediss://host:6380/0 or unix:///path/redis.sock"
+        return _server_url(url, _REDIS_SCHEMES, examples)
+
+    @field_validator("broker_url")
+    @classmethod
+    def _check_broker_url(cls, url: str | None) -> str | None:
+        examples = "amqp://user:password@host:5672/vhost, or as a Redis URL"
+        return _server_url(url, ("amqp", "amqps", *_REDIS_SCHEMES), examples)
 
     @field_validator("base_url")
     @classmethod

@@ -1,16 +1,41 @@
 """Steps off the critical path: remembering what a task concluded, and telling the host that a run has ended."""
 
+import logging
 from functools import partial
 
 from fleet.agents.conclusion import conclude
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.stages.outcome import Ending, finish
 from fleet.states import TaskStatus
-from fleet.store.records import REMEMBER_STEP
+from fleet.store.records import NOTIFY_STEP, REMEMBER_STEP
+
+log = logging.getLogger(__name__)
+
+CALL_SECONDS = 30
+LONGEST_PAUSE_SECONDS = 60
 
 
 def do_chore(step: LeasedStep) -> Ending:
+    if step.state.id == NOTIFY_STEP:
+        return _notify(step)
     _remember(step, step.state.id.removeprefix(REMEMBER_STEP))
+    return finish(step, TaskStatus.SUCCEEDED)
+
+
+def _notify(step: LeasedStep) -> Ending:
+    """It never fails. Between tries it waits in the record, so that a broker's outage holds up no merge."""
+    services = step.services
+    # A run that was resumed meanwhile calls at its next end.
+    signatures = (step.request.on_end or {})["signatures"] if step.run.ended_at else []
+    try:
+        for index, signature in enumerate(signatures):
+            call = partial(services.host.call, signature, step.run_id)
+            step.once(f"call/{index}", partial(services.toolbox.run_function, call, seconds=CALL_SECONDS))
+    except Exception as error:
+        text = services.redact(f"The on_end task is not sent yet, and will be tried again. {error}")
+        log.warning("Run %s: %s", step.run_id, text)
+        step.write("postpone", seconds=min(2 ** min(step.state.attempts - 1, 10), LONGEST_PAUSE_SECONDS))
+        return Ending("postponed")
     return finish(step, TaskStatus.SUCCEEDED)
 
 

@@ -28,7 +28,7 @@ end)
 -- A chore that cannot be done now waits for a timer, in the same way.
 operations.postpone = with_claim(function(run, step)
   give_up_claim(step)
-  step.attempts, step.crashes = step.attempts + 1, nil
+  step.attempts, step.crashes, step.stalls = step.attempts + 1, nil, nil
   move(run, step, 'parked')
   redis.call('ZADD', TIMERS, now + args.seconds * 1000, 'chore/' .. run.id .. '/' .. step.id)
 end)

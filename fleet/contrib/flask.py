@@ -1,0 +1,116 @@
+"""Fleet in a Flask app: see docs/flask.md."""
+
+import os
+from collections.abc import Collection, Iterable
+from urllib.parse import urlsplit
+
+import click
+
+from fleet.client import Fleet
+from fleet.contrib.command import run_command
+from fleet.contrib.config import fleet_from
+from fleet.contrib.routes import ACTIONS, Incoming, Options, Permit, Routes, Scope, refusal
+from fleet.errors import SettingsError
+from fleet.settings import Role
+
+try:
+    from flask import Blueprint, Flask, Response, current_app, has_app_context, request
+    from flask.cli import NoAppException, ScriptInfo, pass_script_info
+except ImportError as error:
+    raise ImportError("fleet.contrib.flask needs Flask: pip install 'celery-fleet[flask]'") from error
+
+__all__ = ["FlaskFleet", "get_fleet", "routes"]
+
+
+class FlaskFleet:
+    """The extension. Each app gets its own Fleet, from `app.config["FLEET"]` and these roles."""
+
+    def __init__(self, app: Flask | None = None, *, roles: Iterable[Role] = ()) -> None:
+        self._roles = tuple(roles)
+        if app is not None:
+            self.init_app(app)
+
+    def init_app(self, app: Flask) -> None:
+        fleet = app.extensions["fleet"] = fleet_from(app.config.get("FLEET", {}), self._roles)
+        fleet.services.toolbox.wrappers.append(app.app_context)
+        app.cli.add_command(_command)
+
+
+def get_fleet(app: Flask | None = None) -> Fleet:
+    """The Fleet of this app, of the current one, or else of the one that `flask` would load."""
+    try:
+        app = app or (current_app if has_app_context() else ScriptInfo(os.environ.get("FLASK_APP")).load_app())
+    except NoAppException as error:
+        raise SettingsError(f"There is no app context, and FLASK_APP names no app. {error.message}") from None
+    if "fleet" not in app.extensions:
+        raise SettingsError("This app has no Fleet. Call FlaskFleet().init_app(app) in its factory.")
+    fleet: Fleet = app.extensions["fleet"]
+    return fleet
+
+
+def routes(
+    *,
+    permit: Permit | None = None,
+    scope: Scope | None = None,
+    options: Options | None = None,
+    trusted_origins: Collection[str] = (),
+    name: str = "fleet",
+) -> Blueprint:
+    """The ready routes. They refuse everything unless `permit(request, action)` and `scope(request)` are given."""
+    shared = Routes(get_fleet, permit, scope, options)
+
+    def view(**parameters: str) -> Response:
+        action = str(request.endpoint).rpartition(".")[2]
+        if ACTIONS[action][0] == "POST" and _is_cross_origin(trusted_origins):
+            reply = refusal(403, "This request comes from another site.")
+        else:
+            incoming = Incoming(
+                native=request,
+                query=request.args.to_dict(),
+                last_event_id=request.headers.get("Last-Event-ID"),
+                media_type=request.mimetype,
+                read=_read,
+                run_id=parameters.get("run_id", ""),
+                name=parameters.get("name", ""),
+            )
+            reply = shared.handle(action, incoming)
+        return Response(reply.body, reply.status, dict(reply.headers))
+
+    blueprint = Blueprint(name, __name__)
+    for action, (method, path) in ACTIONS.items():
+        blueprint.add_url_rule(f"/{path}", action, view, methods=[method])
+    return blueprint
+
+
+def _read(most: int) -> bytes:
+    """The host's own hooks may have read the body already."""
+    if request.content_length is not None and request.content_length < most:
+        return request.get_data()
+    data = b""
+    while len(data) < most and (chunk := request.stream.read(most - len(data))):
+        data += chunk
+    return data
+
+
+def _is_cross_origin(trusted: Collection[str]) -> bool:
+    """Flask has no CSRF protection of its own. Flask-WTF's, where the host has it, applies as well."""
+    origin, site = request.headers.get("Origin"), request.headers.get("Sec-Fetch-Site")
+    if origin in trusted:
+        return False
+    if site is not None:
+        return site not in ("same-origin", "none")
+    try:
+        return origin is not None and urlsplit(origin).netloc != request.host
+    except ValueError:
+        return True
+
+
+@click.command("fleet", add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("args", nargs=-1, type=click.UNPROCESSED)
+@pass_script_info
+def _command(info: ScriptInfo, args: tuple[str, ...]) -> None:
+    """Run a fleet command with this app's Fleet."""
+    if info.app_import_path:
+        os.environ["FLASK_APP"] = info.app_import_path  # for a private worker
+    with info.load_app().app_context():
+        run_command(args, get_fleet, app=f"{__name__}:get_fleet", prog_name="flask fleet")

@@ -1,0 +1,131 @@
+"""A Fleet with the real engine and a private Redis, whose steps run on the thread that waits for them."""
+
+import atexit
+import secrets
+import signal
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+
+from fleet.client import Fleet
+from fleet.engine.host import Host
+from fleet.engine.services import Services
+from fleet.local.server import private_redis
+from fleet.settings import Role, Settings
+from fleet.settings.models import Price
+from fleet.store.scripts import Answer
+from fleet.testing.endpoint import ScriptedEndpoint
+from fleet.testing.model import ScriptedModel
+from fleet.threads.pool import ThreadPool
+
+_MODEL = "scripted"
+
+
+@contextmanager
+def scripted(fleet: Fleet) -> Iterator[ScriptedModel]:
+    """Inside the block, `fleet` has no runs, and talks only to the model that this gives."""
+    with ExitStack() as stack:
+        model = ScriptedModel(lambda: services.before_poll())
+        endpoint = stack.enter_context(ScriptedEndpoint(model._answer))
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-test-")))
+        services = _InPlace(fleet, _test_settings(fleet, endpoint.url, home), endpoint.errors)
+        stack.callback(services.close)
+        stack.callback(vars(fleet).update, settings=fleet.settings, services=fleet.services)
+        fleet.settings, fleet.services = services.settings, services
+        yield model
+        if unused := model._unused():
+            advice = " Steps run when the test waits for a run, or calls model.finish()." if services.ready else ""
+            raise AssertionError(f"Replies were never asked for: {unused}.{advice}")
+
+
+class _InPlace(Services):
+    def __init__(self, fleet: Fleet, settings: Settings, faults: list[Exception]) -> None:
+        super().__init__(settings, fleet.roles, fleet.templates)
+        self.ready: deque[dict[str, Any]] = deque()
+        self._faults = faults
+        self._working = threading.Lock()
+        self._made["host"] = _HostInPlace(settings.host_celery, faults)
+        self.toolbox.wrappers[:] = fleet.services.toolbox.wrappers
+        self.toolbox._threads = _ThisThread(1)
+
+    def before_poll(self) -> None:
+        if not self._working.acquire(blocking=False):
+            return  # a tool or an on_end task is reading its own run
+        handler = signal.getsignal(signal.SIGUSR1)
+        try:
+            while self.ready:
+                message = self.ready.popleft()
+                self.runner.run(message["role"], message["run_id"], message["step"], soft_time_limit=0)
+                if self._faults:
+                    raise self._faults.pop(0)
+        finally:
+            self._working.release()
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGUSR1, handler)  # which a step takes for its interrupts
+
+    def _send(self, answer: Answer) -> None:
+        self.ready.extend(answer.messages)
+
+
+class _ThisThread(ThreadPool):
+    """So that a tool sees the test's own database transaction."""
+
+    def run(self, function: Callable[[], Any], *, seconds: float = 0, name: str = "") -> Any:
+        return function()
+
+
+class _HostInPlace(Host):
+    def __init__(self, reference: str | None, faults: list[Exception]) -> None:
+        super().__init__(reference)
+        self._faults = faults
+
+    def call(self, stored: Mapping[str, Any], run_id: str) -> None:
+        try:
+            self.signature(stored).apply((run_id,), throw=True)
+        except Exception as error:
+            self._faults.append(error)
+
+
+def _test_settings(fleet: Fleet, url: str, home: Path) -> Settings:
+    real = fleet.settings
+    unlimited = {"requests_per_second": 0, "tokens_per_minute": 0}
+    endpoints = {
+        name: table.model_copy(update={"base_url": url, "api_key_env": None, **unlimited})
+        for name, table in real.endpoints.items()
+    }
+    changes = {
+        "redis_url": _redis_url(),
+        "broker_url": None,
+        "prefix": f"test-{secrets.token_hex(6)}",
+        "home": home,
+        "base_url": url,
+        "api_key": SecretStr("none"),
+        "model": real.model or _MODEL,
+        "endpoints": endpoints,
+        "prices": {**dict.fromkeys(_model_names(real, fleet.roles), Price(input=0, output=0)), **real.prices},
+        "limits": real.limits.model_copy(update=unlimited),
+        "files": real.files.model_copy(update={"store": real.files.store and str(home / "store")}),
+        "memory": real.memory.model_copy(update={"embedding_model": None}),
+    }
+    return real.model_copy(update=changes)
+
+
+def _model_names(settings: Settings, roles: Mapping[str, Role]) -> set[str]:
+    names = [_MODEL, settings.model, *(table.model for table in settings.endpoints.values())]
+    names += [name for role in roles.values() for name in (role.model, *role.fallback)]
+    return {spelling for name in names if name for spelling in (name, name.split(":", 1)[-1])}
+
+
+@cache
+def _redis_url() -> str:
+    """One server for the life of the process."""
+    stack = ExitStack()
+    atexit.register(stack.close)
+    return stack.enter_context(private_redis(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-")))))

@@ -1,0 +1,54 @@
+"""A model that gives the replies that a test has written, and fails the test on anything else."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fleet.names import unknown_name
+from fleet.testing.endpoint import Answer, Call
+
+PURPOSES = ("intent", "plan", "work", "review", "summarize", "merge")
+
+Reply = Answer | Callable[[Call], Answer]
+
+
+class ScriptedModel:
+    """Replies are kept by purpose and task, so the order in which tasks run does not matter."""
+
+    def __init__(self, finish: Callable[[], None]) -> None:
+        self.calls: list[Call] = []
+        self._finish = finish
+        self._replies: dict[tuple[str, str | None], deque[Reply]] = {}
+
+    def expect(self, purpose: str, *replies: Reply, task: str | None = None) -> None:
+        """Give these replies in turn, each once. Without `task`, they serve any task that has none of its own."""
+        if purpose not in PURPOSES:
+            raise ValueError(f"Cannot expect an {unknown_name('purpose', purpose, PURPOSES)}.")
+        self._replies.setdefault((purpose, task), deque()).extend(replies)
+
+    def plan(self, *tasks: Mapping[str, Any]) -> None:
+        """Expect the two calls that turn a goal into these tasks."""
+        self.expect("intent", {"intent": "open", "entities": [], "goals": [], "question": None})
+        self.expect("plan", {"tasks": [{"expected_output": "The result", **task} for task in tasks]})
+
+    def finish(self) -> None:
+        """Run every step that is ready, as waiting for a run does."""
+        self._finish()
+
+    def _answer(self, call: Call) -> Answer:
+        self.calls.append(call)
+        replies = self._replies.get((call.purpose, call.task_id)) or self._replies.get((call.purpose, None))
+        if not replies:
+            raise AssertionError(
+                f"The model has no reply for {_describe(call.purpose, call.task_id)}. "
+                f"Still unused: {self._unused() or 'nothing'}. The request ended:\n{call.text[-600:]}"
+            )
+        reply = replies.popleft()
+        return reply(call) if callable(reply) else reply
+
+    def _unused(self) -> str:
+        return "; ".join(f"{len(left)} for {_describe(*key)}" for key, left in self._replies.items() if left)
+
+
+def _describe(purpose: str, task: str | None) -> str:
+    return f"{purpose!r} in task {task!r}" if task else repr(purpose)
