@@ -2,11 +2,13 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOCK := requirements.lock
+LLAMA := .cache/llama
+PEERS := .cache/bench
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK) --editable
 
-.PHONY: demo test test-slow lint format lock redis
+.PHONY: chaos bench bench-short llama llama-server eval eval-llama demo test test-slow lint format lock redis
 
 ## Count sample logs with a scripted model. WORKSPACE=DIR counts your own.
 demo: $(VENV)/.core redis
@@ -19,6 +21,30 @@ test: $(VENV)/.dev redis
 ## The slow tests that need no download of a model. CI runs them too.
 test-slow: $(VENV)/.dev redis
 	$(BIN)/python -m pytest -n auto --dist loadfile -m "slow and not model" $(ARGS)
+
+## Run plans against a real llama-server and a tiny model. The first time downloads both.
+llama: $(VENV)/.dev redis llama-server $(LLAMA)/smollm2.gguf
+	$(BIN)/python -m pytest tests/llama -rP $(ARGS)
+
+## Compare Fleet with one agent, on your model, at your cost. See docs/evaluation.md.
+eval: $(VENV)/.dev redis
+	@$(BIN)/python -m tests.evaluation $(ARGS)
+
+## The same against the tiny model, which proves only the harness.
+eval-llama: $(VENV)/.dev redis llama-server $(LLAMA)/smollm2.gguf
+	@$(BIN)/python -m tests.evaluation.on_llama $(ARGS)
+
+## Fleet against asyncio, LangGraph and DBOS. ARGS=--help lists the options. See docs/performance.md.
+bench: $(VENV)/.dev redis $(PEERS)/.installed
+	@$(BIN)/python -m tests.benchmarks.speed $(ARGS)
+
+## Each workload, small and without the peers. It checks that the runs are correct, and no time.
+bench-short: $(VENV)/.dev redis
+	@$(BIN)/python -m tests.benchmarks.speed --short --contenders fleet $(ARGS)
+
+## Random runs through kills, freezes, restarts and lost messages. ARGS="--seed 2 --tasks 10000 --faults 100"
+chaos: $(VENV)/.dev redis
+	@$(BIN)/python -m tests.chaos.driver $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -37,6 +63,22 @@ lock:
 
 redis:
 	@command -v redis-server >/dev/null || command -v valkey-server >/dev/null || sh .ci/install redis
+
+llama-server:
+	@command -v llama-server >/dev/null || test -x $(LLAMA)/server/bin/llama-server || { \
+		command -v micromamba >/dev/null || { echo "Put llama-server (llama.cpp) or micromamba on the PATH." >&2; exit 1; }; \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/$(LLAMA)/server" --channel conda-forge \
+			'llama.cpp=*=cpu*'; }
+
+$(LLAMA)/smollm2.gguf: tests/llama/convert.py tests/llama/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv $(LLAMA)/converter
+	$(LLAMA)/converter/bin/pip install --quiet --disable-pip-version-check --requirement tests/llama/requirements.txt
+	$(LLAMA)/converter/bin/python tests/llama/convert.py $@
+
+$(PEERS)/.installed: tests/benchmarks/speed/requirements.txt | $(BIN)/pip
+	$(BIN)/python -m venv --clear $(PEERS)
+	$(PEERS)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Fleet needs Python 3.11 or later. Install it, or set PYTHON." >&2; exit 1; }

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from fleet import submission as submitting
 from fleet.engine.services import Services
-from fleet.errors import InputError, RunNotFound, SettingsError
+from fleet.errors import InputError, NewerFormat, RunNotFound, SettingsError
 from fleet.models.usage import read_scope_usage
 from fleet.names import load_object, unknown_name
 from fleet.results import QueueDepth, RunSummary, Usage
@@ -135,7 +135,7 @@ class Fleet:
         wanted, found = RunStatus(status) if status else None, []
         with explained(self.services.url):
             for run_id in self.services.overview.run_ids(scope=scope, status=wanted, limit=limit, before=before):
-                with suppress(RunNotFound):  # deleted just now
+                with suppress(RunNotFound, NewerFormat):  # deleted just now, or unreadable here
                     found.append(Run(self.services, run_id).summary())
         return found
 

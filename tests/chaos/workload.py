@@ -1,0 +1,106 @@
+"""Random runs, and the scripted model that does them. A task's id ends in what it does."""
+
+import random
+import re
+import time
+from dataclasses import dataclass
+
+from fleet.testing.endpoint import Http, call_tool
+
+ANSWER = "the blue one"
+BEHAVIOURS = {"plain": 50, "tool": 20, "file": 5, "long": 3, "review": 6, "pay": 4, "scout": 4, "doomed": 3}
+ROLES = {"review": "reviewed", "pay": "careful"}
+# How a run starts, in turn.
+STARTS = ("supplied", "planned", "question", "held", "supplied")
+
+
+@dataclass(frozen=True)
+class Job:
+    run_id: str
+    start: str
+    tasks: list[dict]
+    max_parallel: int
+
+    def submit(self, fleet):
+        limits = {"max_parallel": self.max_parallel, "max_tasks": 0, "max_replans": int(self.start != "supplied")}
+        plan = {"tasks": self.tasks} if self.start == "supplied" else None
+        return fleet.submit("Survive", plan=plan, id=self.run_id, hold=self.start == "held", limits=limits)
+
+
+def behaviour(task_id):
+    return task_id.rpartition("-")[2]
+
+
+def random_job(seed, number):
+    chance = random.Random(f"{seed}/{number}")
+    kinds = chance.choices(list(BEHAVIOURS), list(BEHAVIOURS.values()), k=chance.randint(3, 40))
+    tasks = [_task("a-teller"), _task("b-listener", subscribes_to=["a-teller"])]
+    for index, kind in enumerate(kinds):
+        parents = chance.sample(tasks, min(len(tasks), chance.choice([0, 1, 1, 2, 2, 3, 6])))
+        more = {"depends_on": [parent["task_id"] for parent in parents], "needs": chance.choice(["any", "any", "all"])}
+        tasks.append(_task(f"t{index}-{kind}", fan_out=kind == "scout", **more))
+    return Job(f"run{number}", STARTS[number % len(STARTS)], tasks, chance.choice([0, 2, 8, 8]))
+
+
+def follow_ups(task_id):
+    return [f"{task_id}-{place}-plain" for place in ("left", "right")]
+
+
+def _task(task_id, **more):
+    role = ROLES.get(behaviour(task_id), "plain")
+    return {"task_id": task_id, "role": role, "goal": f"Do {task_id}", "expected_output": "Its mark", **more}
+
+
+def mark_in(text):
+    """What tells one reply from another to the same request."""
+    return re.findall(r"mark-[a-z]{12}", text)
+
+
+class Model:
+    """Its answers depend on the request alone, but for their marks."""
+
+    def __init__(self, seed):
+        self.jobs = {}
+        # The call that each mark answered.
+        self.marks = {}
+        self._chance = random.Random(seed)
+
+    def __call__(self, call):
+        time.sleep(self._chance.uniform(0.01, 0.3))
+        job = self.jobs[call.run_id]
+        if call.purpose == "intent":
+            question = "Which one?" if job.start == "question" and ANSWER not in call.text else None
+            return {"intent": "open", "entities": [], "goals": [], "question": question}
+        if call.purpose == "plan":
+            return {"tasks": [_task("instead-tool")] if call.task_id else job.tasks}
+        if call.purpose == "review":
+            return {"approved": self.is_redraft(call), "feedback": "Again"}
+        return self._work(call) if call.purpose == "work" else "All is well."
+
+    def is_redraft(self, review):
+        drafts = [self.marks[mark] for mark in mark_in(review.text) if self.marks[mark].task_id == review.task_id]
+        return len(drafts[-1].body["messages"]) > 2
+
+    def _work(self, call):
+        kind = behaviour(call.task_id)
+        if kind == "doomed":
+            return Http(403, {"error": {"message": "Not this one."}})
+        if not call.tool_results and (turn := _first_turn(call, kind)):
+            return turn
+        mark = "mark-" + "".join(self._chance.choices("abcdefghijklmnopqrstuvwxyz", k=12))
+        self.marks[mark] = call
+        return mark + " and so on" * (250 if kind == "long" else 0)
+
+
+def _first_turn(call, kind):
+    if kind in ("tool", "listener"):
+        return call_tool("look_up")
+    if kind == "pay":
+        return call_tool("pay")
+    if kind == "file":
+        return call_tool("write_file", path=f"{call.task_id}.txt", text=call.task_id)
+    if kind == "teller" and "publish_finding" in call.tools:
+        return call_tool("publish_finding", text="Look left.")
+    if kind == "scout":
+        return call_tool("propose_tasks", tasks=[_task(task_id) for task_id in follow_ups(call.task_id)])
+    return None
