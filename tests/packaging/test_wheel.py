@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -17,6 +20,8 @@ from packaging.utils import canonicalize_name
 from tests.support.servers import require_program
 
 ROOT = Path(__file__).parents[2]
+# These come with a declared library, as part of its interface. The pytest plugin is loaded only by pytest.
+BROUGHT_ALONG = {"anyio", "asgiref", "pydantic_core", "pydantic_monty", "pytest"}
 TRAP = "raise SystemExit('Fleet imported a module of the host')\n"
 
 
@@ -106,3 +111,16 @@ def test_the_lock_file_fits_the_requirements_and_names_no_host():
             ]
             assert versions and all(map(requirement.specifier.contains, versions)), f"{requirement}: run `make lock`"
     assert "://" not in text
+
+
+def test_every_library_that_the_product_imports_is_a_requirement():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [lines for name, lines in project["optional-dependencies"].items() if name != "dev"]
+    declared = {canonicalize_name(Requirement(line).name) for line in chain(project["dependencies"], *extras)}
+    imported = set()
+    for path in chain(ROOT.glob("fleet/**/*.py"), ROOT.glob("tasks/*.py")):
+        imported.update(re.findall(r"^ *(?:from (\w+)[\w.]* import|import (\w+))", path.read_text(), re.MULTILINE))
+    modules = {first or second for first, second in imported} - sys.stdlib_module_names - {"fleet"}
+    providers = packages_distributions()
+    undeclared = {name for name in modules if declared.isdisjoint(map(canonicalize_name, providers.get(name, ())))}
+    assert undeclared - BROUGHT_ALONG == set()
