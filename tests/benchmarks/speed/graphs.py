@@ -1,0 +1,53 @@
+"""The shapes of work. A graph maps each task's id to its `seconds` and what it comes `after`, dependencies first."""
+
+import random
+
+
+def task(seconds=0.0, after=()):
+    return {"seconds": seconds, "after": list(after)}
+
+
+def wide(size, seconds=0.0):
+    return {f"t{n}": task(seconds) for n in range(size)}
+
+
+def chain(size):
+    return {f"t{n}": task(after=[f"t{n - 1}"] if n else []) for n in range(size)}
+
+
+def layered(size, layers=10):
+    """Each task needs two of the layer before."""
+    width = size // layers
+    return {
+        f"t{layer}-{n}": task(after=[f"t{layer - 1}-{(n + step) % width}" for step in (0, 1)] if layer else [])
+        for layer in range(layers)
+        for n in range(width)
+    }
+
+
+def team():
+    """A usual run: three tasks at once, two that build on them, and one that needs both."""
+    after = {"a": "", "b": "", "c": "", "d": "ab", "e": "bc", "f": "de"}
+    return {name: task(after=needed) for name, needed in after.items()}
+
+
+def uneven(seed, critical_seconds, layers=6):
+    """30 to 60 tasks of log-normal length, each after one to three of the layer before."""
+    chance = random.Random(seed)
+    size = chance.randint(30, 60)
+    graph, before = {}, []
+    for layer in range(layers):
+        names = [f"t{n}" for n in range(size * layer // layers, size * (layer + 1) // layers)]
+        for name in names:
+            after = chance.sample(before, chance.randint(1, 3)) if before else []
+            graph[name] = task(chance.lognormvariate(0, 0.8), after)
+        before = names
+    scale = critical_seconds / critical_path(graph)
+    return {name: task(each["seconds"] * scale, each["after"]) for name, each in graph.items()}
+
+
+def critical_path(graph):
+    ends = {}
+    for name, each in graph.items():
+        ends[name] = each["seconds"] + max((ends[other] for other in each["after"]), default=0)
+    return max(ends.values())
