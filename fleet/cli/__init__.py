@@ -22,6 +22,8 @@ COMMANDS = {
     "demo": ("demo:demo", "Count log lines with a scripted model. Needs no key."),
     "status": ("status:status", "Show a run's tasks, usage and what it waits for."),
     "result": ("result:result", "Print a run's report."),
+    "report": ("report:report", "Write a run as one HTML page."),
+    "logs": ("logs:logs", "Print a run's or a task's life, from all workers."),
     "runs": ("runs:runs", "List or delete runs."),
     "cancel": ("steer:cancel", "Stop a run, and keep what it has finished."),
     "resume": ("steer:resume", "Run again what did not succeed."),
@@ -31,6 +33,9 @@ COMMANDS = {
     "memory": ("memory:memory", "Add to, search and prune the shared memory."),
     "worker": ("worker:worker", "Work on the queues of a shared Redis."),
     "queues": ("queues:queues", "Show what waits and runs on each queue."),
+    "workers": ("workers:workers", "List the live workers."),
+    "metrics": ("metrics:metrics", "Print or serve the Prometheus metrics."),
+    "kubernetes": ("kubernetes:kubernetes", "Print each role's Deployment and ScaledObject."),
     "doctor": ("doctor:doctor", "Check the settings, Redis, sandbox and models."),
 }
 

@@ -2,24 +2,37 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
-from fleet.cli.connection import is_private, load_fleet
+from fleet.cli.bounds import read_bounds
+from fleet.cli.connection import Source, is_private, load_fleet
 from fleet.errors import SettingsError
 from fleet.names import unknown_name
+
+if TYPE_CHECKING:
+    from fleet.client import Fleet
 
 
 @click.command()
 @click.argument("roles", nargs=-1, metavar="[ROLE]...")
 @click.option("--concurrency", type=click.IntRange(min=1), metavar="N", help="The most plan tasks to run at once.")
 @click.option("--pool", type=click.Choice(["gevent", "prefork"]), help="Default: [worker] pool, which is gevent.")
-def worker(roles: tuple[str, ...], concurrency: int | None, pool: str | None) -> None:
+@click.option(
+    "--autoscale",
+    metavar="MAX,MIN",
+    callback=read_bounds,
+    help="Keep MIN to MAX worker processes for each role: one for each --concurrency tasks that wait or run.",
+)
+def worker(
+    roles: tuple[str, ...], concurrency: int | None, pool: str | None, autoscale: tuple[int, int] | None
+) -> None:
     """Work on the queues of these roles, or of all roles.
 
     Every worker also plans, reviews and merges. `fleet worker control` does only that.
     """
-    if pool != "prefork":
+    if pool != "prefork" and not autoscale:
         from gevent import monkey
 
         monkey.patch_all()
@@ -29,7 +42,7 @@ def worker(roles: tuple[str, ...], concurrency: int | None, pool: str | None) ->
     from fleet.store.connection import explained
 
     fleet = load_fleet()
-    if not pool and fleet.settings.worker.pool == "prefork":
+    if not pool and not autoscale and fleet.settings.worker.pool == "prefork":
         # Patching had to come before the settings could be read, and cannot be undone.
         os.execv(sys.executable, [*sys.orig_argv, "--pool", "prefork"])
     if is_private(fleet):
@@ -45,4 +58,30 @@ def worker(roles: tuple[str, ...], concurrency: int | None, pool: str | None) ->
     check_models(fleet.settings, served, need_prices=bool(fleet.settings.limits.run_usd))
     with explained(fleet.settings.redis_url or ""):
         fleet.services.redis.ping()
-    sys.exit(fleet.work(names, concurrency=concurrency, pool=pool))
+    if not autoscale:
+        sys.exit(fleet.work(names, concurrency=concurrency, pool=pool))
+    for role in served:
+        fleet.services.toolbox.check(role)
+    pool = pool or fleet.settings.worker.pool
+    scaled = [role.name for role in served if role.takes_tasks]
+    _supervise(fleet, scaled, autoscale, concurrency or fleet.settings.worker.slots(pool), pool)
+
+
+def _supervise(fleet: "Fleet", roles: list[str], bounds: tuple[int, int], concurrency: int, pool: str) -> None:
+    from fleet.deploy.scaling import Policy
+    from fleet.deploy.supervisor import Supervisor
+    from fleet.observe.logs import take_over_logging
+
+    take_over_logging(fleet.settings, unit="supervisor")
+    seconds = fleet.settings.worker.scale_down_seconds
+    environment = dict(os.environ)
+    if app := click.get_current_context().ensure_object(Source).app:
+        # The workers must find it where this process did, also when a host's own command started it.
+        environment |= {"FLEET_APP": app, "PYTHONPATH": os.pathsep.join(sys.path)}
+    Supervisor(
+        roles,
+        Policy(most=bounds[0], least=bounds[1], concurrency=concurrency, scale_down_seconds=seconds),
+        read_queues=lambda: fleet.services.overview.queues(roles),
+        command=[sys.executable, "-P", "-m", "fleet", "worker", "--pool", pool, "--concurrency", str(concurrency)],
+        environment=environment,
+    ).run()

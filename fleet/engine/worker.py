@@ -1,10 +1,7 @@
 """Running a worker in this process."""
 
 import gc
-import logging
 from collections.abc import Sequence
-
-from celery import signals
 
 from fleet.engine.consumer import SERVING
 from fleet.engine.reconciler import worker_name
@@ -25,14 +22,10 @@ def run_worker(services: Services, roles: Sequence[str], *, concurrency: int | N
     served = [role for role in services.roles.values() if role.name in roles or not roles or not role.takes_tasks]
     for role in served:
         services.toolbox.check(role)
-    if pool == "gevent":
-        tasks, serving, relays = concurrency or settings.concurrency, settings.serving_concurrency, _RELAY_SLOTS
-    else:
-        # Each slot is a process here, so the default is small.
-        stated = settings.concurrency if "concurrency" in settings.model_fields_set else 4
-        tasks, serving, relays = concurrency or stated, 1, 1
+    tasks = concurrency or settings.slots(pool)
+    # On prefork each slot is a process.
+    serving, relays = (settings.serving_concurrency, _RELAY_SLOTS) if pool == "gevent" else (1, 1)
     app.conf.update(fleet_concurrency=tasks, fleet_serving_concurrency=serving)
-    signals.setup_logging.connect(_log_to_stderr)
     services.gateway.warm()
     worker = app.Worker(
         hostname=f"{'+'.join(roles) or 'fleet'}@{worker_name()}",
@@ -48,7 +41,3 @@ def run_worker(services: Services, roles: Sequence[str], *, concurrency: int | N
     gc.freeze()
     worker.start()
     return int(worker.exitcode or 0)
-
-
-def _log_to_stderr(**_: object) -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s %(message)s")

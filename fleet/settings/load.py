@@ -26,18 +26,29 @@ VARIABLES = {
     "FLEET_PREFIX": "prefix",
     "FLEET_APP": "app",
 }
+MONITORING_VARIABLES = {
+    "FLEET_LOG_FORMAT": "log_format",
+    "FLEET_LOG_LEVEL": "log_level",
+    "FLEET_TRACES_URL": "traces_url",
+}
 
 
 def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
     named = os.environ.get("FLEET_CONFIG")
     path = Path(named or "fleet.toml").expanduser()
     values: dict[str, Any] = {**_read(path), "source": path.resolve()} if named or path.exists() else {}
-    values |= {key: value for name, key in VARIABLES.items() if (value := os.environ.get(name, "").strip())}
+    values |= _from_environment(VARIABLES)
+    if monitoring := _from_environment(MONITORING_VARIABLES):
+        values = _overlay(values, {"monitoring": monitoring})
     try:
         return Settings.model_validate(_overlay(values, overrides or {}))
     except ValidationError as error:
         places = f"{path} and the environment" if "source" in values else "the environment"
         raise SettingsError(f"Wrong settings: {describe_errors(error)}. Check {places}.") from None
+
+
+def _from_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for name, key in variables.items() if (value := os.environ.get(name, "").strip())}
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from fleet.settings.section import Section
 
@@ -14,3 +14,10 @@ class Worker(Section):
     pool: Literal["gevent", "prefork"] = "gevent"
     lease_seconds: Annotated[float, Field(ge=1)] = 6
     tool_threads: PositiveInt = 32
+    # With `--autoscale`: how long a role keeps workers that it no longer needs.
+    scale_down_seconds: NonNegativeFloat = 10
+
+    def slots(self, pool: str | None = None) -> int:
+        """On prefork each slot is a process, so the default is small there."""
+        is_stated = "concurrency" in self.model_fields_set
+        return self.concurrency if is_stated or (pool or self.pool) == "gevent" else 4

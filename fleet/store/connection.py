@@ -8,7 +8,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from fleet.errors import RedisUnavailable
+from fleet.errors import RedisUnavailable, SettingsError
 
 CONNECT_SECONDS = 2
 REPLY_SECONDS = 10
@@ -34,6 +34,11 @@ def connect(url: str, *, connections: int) -> redis.Redis:
         encoding_errors="replace",
         protocol=2,
     )
+    try:
+        pool.connection_class(**pool.connection_kwargs)
+    except (TypeError, redis.RedisError) as error:
+        hint = "The ssl_ options need rediss://" if "ssl_" in url and url.startswith("redis:") else "Correct it"
+        raise SettingsError(f"The URL of {without_password(url)} has a wrong option: {error}. {hint}.") from None
     return redis.Redis(connection_pool=pool)
 
 
@@ -51,7 +56,17 @@ def explained(url: str) -> Iterator[None]:
         raise RedisUnavailable(
             f"Redis at {without_password(url)} is full. Raise its maxmemory, or free room with `fleet runs --delete`."
         ) from None
+    except redis.AuthenticationError:
+        raise RedisUnavailable(
+            f"Redis at {without_password(url)} needs another password. "
+            "Give it in FLEET_REDIS_URL, as redis://:PASSWORD@host:6379/0."
+        ) from None
     except (*OUTAGES, redis.exceptions.InvalidResponse) as error:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            raise RedisUnavailable(
+                f"The certificate of Redis at {without_password(url)} is not trusted: {error} "
+                "Use the host name that it is for, and for a private CA add ?ssl_ca_certs=/path/ca.pem to the URL."
+            ) from None
         raise RedisUnavailable(
             f"Cannot reach Redis at {without_password(url)}: {str(error).rstrip('.')}. "
             "Start it, or correct FLEET_REDIS_URL."

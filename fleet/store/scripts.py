@@ -13,7 +13,7 @@ from fleet.errors import NewerFormat, RunNotFound
 from fleet.store.keys import Keys
 
 # Each file uses what the ones before it define.
-_FILES = ("record", "queues", "graph", "runs", "steps", "waits", "reconcile", "main")
+_FILES = ("record", "queues", "graph", "runs", "steps", "waits", "reconcile", "watch", "main")
 
 
 class Declined(Exception):

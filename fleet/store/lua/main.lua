@@ -4,6 +4,7 @@ local run = args.run_id and open_run(args.run_id)
 if run and run.newer then return cjson.encode({refused = 'newer'}) end
 if args.run_id and not run and operation ~= 'create' then return cjson.encode({refused = 'missing'}) end
 
+for _, event in ipairs(args.logs or {}) do emit(run, event) end
 local value, refused = operations[operation](run)
 
 for _, each in pairs(opened) do

@@ -1,0 +1,33 @@
+"""`fleet workers`."""
+
+import socket
+import sys
+
+import click
+
+from fleet.cli.connection import connected, has_no_data, load_fleet
+from fleet.cli.tables import show_table
+from fleet.cli.text import json_option, show_json, tell
+
+
+@click.command()
+@click.option("--check", is_flag=True, help="List only this host's, and exit with 1 if it has none. For health checks.")
+@json_option
+def workers(check: bool, as_json: bool) -> None:
+    """List the workers that have been heard from within their lease."""
+    fleet, live = load_fleet(), []
+    if not has_no_data(fleet):
+        with connected(fleet) as fleet:
+            live = sorted(fleet.workers(), key=lambda worker: worker["id"])
+    if check:
+        live = [worker for worker in live if worker["id"].startswith(f"{socket.gethostname()}:")]
+    if as_json:
+        show_json(live)
+    elif live:
+        show_table(
+            ["WORKER", "CONCURRENCY", "QUEUES"], [(w["id"], w["concurrency"], " ".join(w["roles"])) for w in live]
+        )
+    else:
+        tell(f"No worker is alive{' on this host' if check else ''}. Start one with `fleet worker`.")
+    if check and not live:
+        sys.exit(1)

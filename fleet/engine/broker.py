@@ -1,0 +1,39 @@
+"""From the URL in the settings to Kombu's address and TLS options."""
+
+import ssl
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+from redis.connection import parse_url
+
+_VERIFICATION = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
+
+
+def broker_address(url: str) -> tuple[str, dict[str, Any] | None]:
+    """Left to itself, Kombu accepts any certificate. Here the server's is verified unless the URL says otherwise."""
+    return _amqp(url) if url.startswith("amqp") else _redis(url)
+
+
+def _redis(url: str) -> tuple[str, dict[str, Any] | None]:
+    """Read as redis-py reads it, so that one URL means the same server to the record and to the broker."""
+    read: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call, unused-ignore]
+    user, password = (quote(read.get(name, ""), safe="") for name in ("username", "password"))
+    login, database = f"{user}:{password}@" if user or password else "", read.get("db", 0)
+    if "path" in read:
+        return f"redis+socket://{login}{quote(read['path'])}?virtual_host={database}", None
+    parts = urlsplit(url)
+    address = f"{parts.scheme}://{login}{parts.netloc.rpartition('@')[2]}/{database}"
+    if parts.scheme == "redis":
+        return address, None
+    options = {name: value for name, value in read.items() if name.startswith("ssl_")}
+    return address, {**options, "ssl_cert_reqs": _VERIFICATION.get(read.get("ssl_cert_reqs", ""), ssl.CERT_REQUIRED)}
+
+
+def _amqp(url: str) -> tuple[str, dict[str, Any] | None]:
+    parts = urlsplit(url)
+    if parts.scheme == "amqp":
+        return url, None
+    query = dict(parse_qsl(parts.query))
+    options = {name: query.pop(f"ssl_{name}") for name in ("ca_certs", "certfile", "keyfile") if f"ssl_{name}" in query}
+    tls = {**options, "cert_reqs": ssl.CERT_REQUIRED, "server_hostname": parts.hostname}
+    return parts._replace(query=urlencode(query)).geturl(), tls

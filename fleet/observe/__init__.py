@@ -1,0 +1,1 @@
+"""What an operator sees: logs, alerts, metrics and traces."""
