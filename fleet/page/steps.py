@@ -1,0 +1,106 @@
+"""What the page is made from: a run's tasks, between its planning and its merge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.results import JournalEntry, RunResult, TaskResult, Usage
+from fleet.states import TaskStatus
+from fleet.store.reader import RunReader
+from fleet.store.records import MERGE_STEP, PLAN_STEP
+
+_TURNS = ("reply", "tool", "failure", "decision")
+_TROUBLE = (TaskStatus.FAILED, TaskStatus.WAITING_APPROVAL, TaskStatus.RETRYING, TaskStatus.RUNNING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """Times are seconds since the epoch."""
+
+    task_id: str
+    # Ids are the user's text, so links go by position.
+    anchor: str
+    role: str
+    goal: str
+    status: TaskStatus
+    depends_on: Sequence[str] = ()
+    ready: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    output: str | None = None
+    error: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    metadata: dict[str, Any] = field(default_factory=dict)
+    journal: Sequence[JournalEntry] = ()
+
+    @property
+    def is_task(self) -> bool:
+        return self.task_id not in (PLAN_STEP, MERGE_STEP)
+
+    @property
+    def turns(self) -> list[JournalEntry]:
+        """The journal without Fleet's own notes."""
+        return [entry for entry in self.journal if entry.kind in _TURNS or is_users_function(entry)]
+
+
+def is_users_function(entry: JournalEntry) -> bool:
+    """A role's function, or its check."""
+    return entry.kind == "note" and entry.key.endswith(("/result", "/check"))
+
+
+def read_steps(result: RunResult, reader: RunReader) -> list[Step]:
+    """In plan order, without their journals."""
+    return [
+        *_own_step(reader, PLAN_STEP, "Plan the run"),
+        *(_task_step(number, task) for number, task in enumerate(result.tasks, 1)),
+        *_own_step(reader, MERGE_STEP, "Write the report"),
+    ]
+
+
+def critical_path(steps: Sequence[Step], now: float) -> list[Step]:
+    """From the step that ended last, back through whatever each one waited for longest."""
+    begun = {step.task_id: step for step in steps if step.ready is not None}
+    # A task that a revision added waited for the one whose end brought it, without depending on it.
+    by_end = {step.ended: task_id for task_id, step in begun.items()}
+    path, before = [], list(begun)
+    while before := [task_id for task_id in before if task_id in begun]:
+        # Reversed, so that of two steps that ended at one instant the later in the list is taken.
+        step = begun.pop(max(reversed(before), key=lambda task_id: begun[task_id].ended or now))
+        path.append(step)
+        before = (
+            list(begun) if step.task_id == MERGE_STEP else [by_end.get(step.ready, ""), PLAN_STEP, *step.depends_on]
+        )
+    return path[::-1]
+
+
+def most_telling(steps: Sequence[Step], path: Sequence[Step], most: int) -> list[Step]:
+    """In plan order. Where there are too many, those in trouble come first, and then the critical path."""
+    critical = {step.task_id for step in path}
+    tasks = [step for step in steps if step.is_task]
+    tasks.sort(key=lambda step: (step.status not in _TROUBLE, step.task_id not in critical))
+    chosen = {step.task_id for step in tasks[:most]}
+    return [step for step in steps if step.task_id in chosen or not step.is_task]
+
+
+def _task_step(number: int, task: TaskResult) -> Step:
+    ready, started, ended = (task.metadata.get(name) for name in ("ready_at", "started_at", "ended_at"))
+    return Step(**dict(task), anchor=f"task-{number}", ready=ready, started=started, ended=ended)
+
+
+def _own_step(reader: RunReader, step_id: str, goal: str) -> list[Step]:
+    state = reader.step(step_id)
+    if state is None or state.ready_at is None:
+        return []
+    ready, started, ended = (at / 1000 if at else None for at in (state.ready_at, state.started_at, state.ended_at))
+    step = Step(
+        task_id=step_id,
+        anchor=f"step-{state.kind}",
+        role=state.role,
+        goal=goal,
+        status=state.status,
+        ready=ready,
+        started=started,
+        ended=ended,
+        error=state.error,
+    )
+    return [step]
