@@ -162,17 +162,17 @@ def checked_plan(services: Services, plan: PlanLike, *, beside: Sequence[Task] =
     validate = partial(validate_plan, parsed, max_tasks=0, beside=[task for task in beside if task.task_id not in own])
     try:
         validate(services.role_tools)
-    except PlanError:
-        validate(services.role_tools | _roles_of_workers(services))
+    except PlanError as error:
+        try:
+            validate(services.role_tools | _roles_of_workers(services))
+        except OUTAGES:
+            raise PlanError(f"{error} Redis cannot be reached, so the workers' own roles are not known.") from None
     return parsed
 
 
 def _roles_of_workers(services: Services) -> dict[str, list[str] | None]:
     """They may have roles and tools that this process has not heard of."""
-    try:
-        workers = services.overview.workers() if services.settings.redis_url else []
-    except OUTAGES:
-        return {}
+    workers = services.overview.workers() if services.settings.redis_url else []
     return {role: tools for worker in workers for role, tools in json.loads(worker.role_tools).items()}
 
 

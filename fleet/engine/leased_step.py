@@ -104,6 +104,7 @@ class LeasedStep:
             run_usd=limits.run_usd,
             for_report=self.state.kind == "merge" or self.state.id == self.run.report_task,
             waiting=self._waiting,
+            keeping=self.interrupter.shielded,
         )
 
     def parallel(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:

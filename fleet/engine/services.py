@@ -165,8 +165,7 @@ class Services:
         return answer.value
 
     def delete_run(self, run_id: str) -> None:
-        if not self.reader(run_id).state().status.is_final:
-            raise Declined("unfinished")
+        self.change("condemn", run_id=run_id)
         self.files.delete(run_id)
         self.memory.forget_run(run_id)
         self.change("delete", run_id=run_id, parts=RUN_PARTS)

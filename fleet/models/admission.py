@@ -225,7 +225,9 @@ class Admission:
         except OUTAGES:
             if not self._order.caller.run_id:
                 raise
-        with nullcontext() if self._waiting else self._order.caller.waiting():
+        caller = self._order.caller
+        keeping = caller.keeping if self._ticket.sent else nullcontext
+        with keeping(), nullcontext() if self._waiting else caller.waiting():
             while True:
                 with suppress(*OUTAGES):
                     return run_script(self._accounts.redis, name, arguments | {"repeated": True})

@@ -45,6 +45,8 @@ class Caller:
     for_report: bool = False
     # Entered around each wait for quota, budget or Redis, which keeps it off the caller's clock.
     waiting: Callable[[], AbstractContextManager[object]] = nullcontext
+    # Entered as well when the call has its reply, which giving up the wait would throw away.
+    keeping: Callable[[], AbstractContextManager[object]] = nullcontext
 
 
 class ToolCall(Frozen):

@@ -1,11 +1,13 @@
 """Connecting to Redis, and what its faults mean to a caller."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import DefaultParser
 from redis.retry import Retry
 
 from fleet.errors import RedisUnavailable, SettingsError
@@ -22,6 +24,19 @@ OUTAGES = (
 )
 
 
+class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
+    """Counts as outages the passing faults that redis-py takes for a wrong command."""
+
+    @classmethod
+    def parse_error(cls, response: str) -> Exception:
+        if response.startswith(("BUSY ", "MISCONF ")):  # a long script; a full disk
+            return redis.ConnectionError(response)
+        # Redis 6.2 wraps the errors that a script meets.
+        wrapped = re.search(r"^ERR Error running script .*?: -((?:OOM|READONLY|MISCONF) .*)", response)
+        error: Exception = cls.parse_error(wrapped[1]) if wrapped else super().parse_error(response)
+        return error
+
+
 def connect(url: str, *, connections: int) -> redis.Redis:
     """A client that answers in bytes, opens nothing until it is used, and waits for a free connection."""
     pool = redis.BlockingConnectionPool.from_url(
@@ -33,6 +48,7 @@ def connect(url: str, *, connections: int) -> redis.Redis:
         retry=Retry(NoBackoff(), 0),
         encoding_errors="replace",
         protocol=2,
+        parser_class=_Parser,
     )
     try:
         pool.connection_class(**pool.connection_kwargs)

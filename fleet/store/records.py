@@ -63,6 +63,8 @@ class RunState(Frozen):
     roles: dict[str, str]
     out_of_time: bool = False
     had_second_chance: bool = False
+    # It is being deleted.
+    condemned: bool = False
 
 
 class StepState(Frozen):
@@ -90,6 +92,8 @@ class StepState(Frozen):
     publishes: bool = False
     is_code: bool = False
     single_try: bool = False
+    # The task that proposed it, if it is a follow-up.
+    proposer: str | None = None
     error: str | None = None
     cause: str | None = None
     details: str = "{}"

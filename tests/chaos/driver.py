@@ -21,7 +21,6 @@ from tests.chaos.workload import ANSWER, Model, random_job
 from tests.support.cluster import Cluster
 from tests.support.servers import RedisServer
 
-LEASE_SECONDS = 3
 RUNS_AT_ONCE = 10
 # A run that has not ended after this long never will.
 STUCK_SECONDS = 300
@@ -101,10 +100,11 @@ class Driver:
 def run_chaos(folder, *, seed, tasks, faults):
     """The figures, and the violations."""
     started = time.monotonic()
-    settings = {"app": "tests.chaos.app:fleet", "prefix": "fleet", "worker": {"lease_seconds": LEASE_SECONDS}}
+    settings = {"app": "tests.chaos.app:fleet", "prefix": "fleet"}
+    settings["roles"] = {"plain": {}, "reviewed": {}, "careful": {}}  # known here too, while Redis is away
     # With `everysec`, a killed Redis on a busy disk loses writes, and the promise is about one that keeps them.
     with RedisServer(folder, "--appendfsync", "no") as redis, Cluster(redis.url, folder, settings) as cluster:
-        driver, inflicted = Driver(cluster, seed), Faults(cluster, redis, seed, LEASE_SECONDS)
+        driver, inflicted = Driver(cluster, seed), Faults(cluster, redis, seed)
         inflicted.start()
         try:
             driver.drive(inflicted, least_tasks=tasks, least_faults=faults)

@@ -24,12 +24,13 @@ class Fault:
 class Faults(threading.Thread):
     """One fault at a time. Its effects, such as a takeover, overlap the next."""
 
-    def __init__(self, cluster, redis, seed, lease):
+    def __init__(self, cluster, redis, seed):
         super().__init__(daemon=True)
         self.done = []
         self.error = None
         self.calm = threading.Event()
-        self._cluster, self._redis, self._seed, self._lease = cluster, redis, seed, lease
+        self._cluster, self._redis, self._seed = cluster, redis, seed
+        self._lease = cluster.fleet.settings.worker.lease_seconds
         self._chance = random.Random(seed)
         self._numbers = count()
         self._workers = [self._start_worker() for _ in range(WORKERS)]

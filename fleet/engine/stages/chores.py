@@ -1,11 +1,13 @@
 """Steps off the critical path: remembering what a task concluded, and telling the host that a run has ended."""
 
 import logging
+from contextlib import suppress
 from functools import partial
 
 from fleet.agents.conclusion import conclude
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.stages.outcome import Ending, finish
+from fleet.errors import RunNotFound
 from fleet.states import TaskStatus
 from fleet.store.records import NOTIFY_STEP, REMEMBER_STEP
 
@@ -49,3 +51,12 @@ def _remember(step: LeasedStep, task_id: str) -> None:
         text = conclude(step, role=role, task=ended.task, output=ended.output, error=ended.step.error)
         origin = {"scope": step.request.scope, "run_id": step.run_id, "task_id": task_id}
         step.read(partial(services.memory.remember, text, failed=ended.output is None, caller=step.caller, **origin))
+        step.read(partial(_forget_if_deleted, step))
+
+
+def _forget_if_deleted(step: LeasedStep) -> None:
+    """Deleting the run may have cleared its memory just before this write."""
+    with suppress(RunNotFound):
+        if not step.reader.state().condemned:
+            return
+    step.services.memory.forget_run(step.run_id)

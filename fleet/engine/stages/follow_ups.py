@@ -31,16 +31,18 @@ def accept(step: LeasedStep, proposer: Task, proposed: list[dict[str, Any]]) -> 
 def change_for(step: LeasedStep, proposer: Task, proposals: Sequence[Mapping[str, Any]], now: Snapshot) -> Change:
     """The follow-ups come after their proposer, and its dependents come after them."""
     added: dict[str, Task] = {}
+    # What a resumed proposer proposes again replaces its earlier follow-up, instead of doubling it.
+    taken = {task_id for task_id in now.tasks if now.steps[task_id].proposer != proposer.task_id}
     for proposal in {str(proposal): proposal for proposal in proposals}.values():
         tasks = _read(step, proposer, proposal["tasks"])
-        names = {task.task_id: free_id(task.task_id, {*now.tasks, *added}) for task in tasks}
+        names = {task.task_id: free_id(task.task_id, {*taken, *added}) for task in tasks}
         for task in tasks:
             after = (proposer.task_id, *(names[task_id] for task_id in task.depends_on if task_id in names))
             added[names[task.task_id]] = task.model_copy(update={"task_id": names[task.task_id], "depends_on": after})
     waiting = [
-        task.model_copy(update={"depends_on": (*task.depends_on, *added)})
+        task.model_copy(update={"depends_on": tuple(dict.fromkeys((*task.depends_on, *added)))})
         for task in now.tasks.values()
-        if proposer.task_id in task.depends_on
+        if proposer.task_id in task.depends_on and task.task_id not in added
     ]
     reason = f"Task {proposer.task_id} proposed {len(added)} follow-up tasks."
     # An output that was written before its follow-ups ran cannot be the report.

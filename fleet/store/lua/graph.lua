@@ -34,7 +34,8 @@ local function start_epoch(run, id, kind, role, keep_journal)
     move(run, old, 'blocked')
     step.order, step.epoch, step.entries = old.order, old.epoch + 1, old.entries
     step.first_entry = keep_journal and old.first_entry or old.entries + 1
-    if keep_journal then step.attempts, step.unsafe, step.proposed = old.attempts, old.unsafe, old.proposed end
+    step.proposed, step.proposer = old.proposed, old.proposer  -- so that follow-ups proposed again are not doubled
+    if keep_journal then step.attempts, step.unsafe, step.replans = old.attempts, old.unsafe, old.replans end
     if kind == 'task' and old.ended_at then
       local output = redis.call('HGET', key(run, 'outputs'), id) or nil
       keep_in_history(run, {kind = 'outcome', task_id = id, status = old.status, output = output, error = old.error})
@@ -134,7 +135,8 @@ local function is_stale(run, change)
   return false
 end
 
-local function apply_change(run, change)
+-- `by` is the id of the step that commits the change with its outcome, if it has proposed tasks.
+local function apply_change(run, change, by)
   local state = run.state
   state.plan_version, state.stage = state.plan_version + 1, 'running'
   state.made = state.made + change.made
@@ -146,7 +148,7 @@ local function apply_change(run, change)
   end
   for _, task in ipairs(change.tasks) do
     local step = start_epoch(run, task.id, 'task', task.role, task.keep_journal)
-    step.single_try = task.single_try
+    step.single_try, step.proposer = task.single_try, step.proposer or (step.epoch == 1 and by or nil)
     redis.call('HSET', key(run, 'specs'), task.id, task.spec)
     if task.outcome then record_outcome(run, step, task.outcome) end
   end

@@ -86,6 +86,7 @@ end
 
 function operations.resume(run)
   local state = run.state
+  if state.condemned then return nil, 'missing' end
   if not state.ended_at or (args.change and is_stale(run, args.change)) then return nil, 'stale' end
   redis.call('HSET', key(run, 'record'), 'request', args.request)
   local report = redis.call('HGET', key(run, 'record'), 'report')
@@ -120,8 +121,15 @@ function operations.adopt(run)
   end
 end
 
-function operations.delete(run)
+-- The first half of deleting. From here on nobody resumes the run, so its files and its memory can go.
+function operations.condemn(run)
   if not run.state.ended_at then return nil, 'unfinished' end
+  redis.call('ZREM', TIMERS, 'deadline/' .. run.id .. '/')  -- as in `cancel`
+  run.state.condemned, run.changed = true, true
+end
+
+function operations.delete(run)
+  if not run.state.condemned then return nil, 'unfinished' end
   redis.call('ZREM', TIMERS, 'retention/' .. run.id .. '/')  -- first, as in `cancel`
   leave_queues(run)
   if run.state.chores > 0 then

@@ -133,7 +133,7 @@ end)
 operations.finish = with_claim(function(run, step)
   if args.change then
     if is_stale(run, args.change) then return nil, 'stale' end
-    apply_change(run, args.change)
+    apply_change(run, args.change, args.outcome.status == 'succeeded' and step.proposed and step.id)
   end
   -- If Redis has lost some of the step's entries, that number may be another's.
   if args.trimmed and args.trimmed.entries == step.entries then
