@@ -8,6 +8,7 @@ from typing import Any
 
 from celery import Celery
 from celery.app.amqp import AMQP
+from celery.app.control import Control
 from celery.app.log import Logging
 from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend
 from celery.loaders.base import BaseLoader
@@ -65,6 +66,13 @@ class _OwnProducers(AMQP):  # type: ignore[misc]
         return self.app.pools()[1]
 
 
+class _OneConnectionControl(Control):  # type: ignore[misc]
+    def __init__(self, app: Any) -> None:
+        """A command would hold one pooled connection while it waits for another. Flower sends four at once."""
+        super().__init__(app)
+        self.mailbox._producer_pool = None
+
+
 class _OneFormat(Logging):  # type: ignore[misc]
     def setup(self, loglevel: int | None = None, logfile: str | None = None, *args: Any, **options: Any) -> bool:
         """Only a worker calls this. Celery's default level stands for "as in the settings"."""
@@ -76,6 +84,7 @@ class _OneFormat(Logging):  # type: ignore[misc]
 
 
 class FleetCelery(Celery):  # type: ignore[misc]
+    control_cls = _OneConnectionControl
     log_cls = _OneFormat
 
     events_cls = "fleet.engine.task_events:FleetEvents"

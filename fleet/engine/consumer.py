@@ -34,6 +34,8 @@ _SERVING_QUEUES = tuple(map(queue_name, SERVING))
 _OPEN_SECONDS = 0.5
 _CLOSED_SECONDS = 0.01
 _RECONNECT_SECONDS = 0.5
+# A message that waits for its `rate_limit` keeps a slot, so it is taken only this long before its turn.
+_EARLY_SECONDS = 0.25
 
 
 class GatedConsumer(Consumer):  # type: ignore[misc]
@@ -111,7 +113,8 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
         size = self.pool.num_processes
         if taken.total() >= size:
             return queues
-        closed = {name for name, bucket in self.task_buckets.items() if bucket and bucket.contents}
+        buckets = [(name, bucket) for name, bucket in self.task_buckets.items() if bucket]
+        closed = {name for name, bucket in buckets if bucket.contents or bucket.expected_time() > _EARLY_SECONDS}
         roles = queues - {RELAY, *_SERVING_QUEUES}
         if sum(taken[name] for name in roles) >= self.app.conf.get("fleet_concurrency", size):
             closed |= roles

@@ -42,11 +42,37 @@ class Unclaimed:
     by_relay: bool = False
 
 
-def looks_lost(message: Unclaimed, depths: Mapping[str, int], workers: Sequence[Presence], *, beat: int) -> bool:
-    """No worker holds it, and its queue is empty or has moved well past it."""
-    if any(message.name in worker.holds for worker in workers) or (message.by_relay and depths[CONTROL]):
+def has_left_its_queue(message: Unclaimed, depths: Mapping[str, int], *, beat: int) -> bool:
+    """Its queue is empty, or has moved well past it."""
+    if message.by_relay and depths[CONTROL]:
         return False
     return not depths[message.role] or message.reached > message.sent_at + 3 * beat
+
+
+class Search:
+    """Tells which of the unclaimed messages are lost, from what it has seen of them on successive beats."""
+
+    def __init__(self, beat: int) -> None:
+        self._beat = beat
+        # When each sending was first and last seen to be neither in its queue nor with a worker.
+        self._missing: dict[tuple[str, int], tuple[int, int]] = {}
+
+    def lost(
+        self, unclaimed: Sequence[Unclaimed], depths: Mapping[str, int], workers: Sequence[Presence], now: int
+    ) -> list[tuple[str, int]]:
+        # A silent worker's word does not count, so that the search is done by the time it is taken for dead.
+        held = {name for worker in workers if now - worker.seen_at < 2.5 * worker.beat for name in worker.holds}
+        before, self._missing = self._missing, {}
+        for message in (message for message in unclaimed if message.name not in held):
+            sending = (message.name, message.sent_at)
+            first, last = before.get(sending, (now, now))
+            if has_left_its_queue(message, depths, beat=self._beat):
+                self._missing[sending] = (first, now)
+            elif last - first > self._beat:  # it was long gone, so what fills its queue now came after it
+                self._missing[sending] = (first, last)
+        # A worker may have popped it just before. So every worker must have reported since, and well since.
+        heard = min((worker.seen_at for worker in workers), default=now)
+        return [sending for sending, (first, _) in self._missing.items() if heard > first + self._beat]
 
 
 class Reconciler:
@@ -57,8 +83,7 @@ class Reconciler:
         self._lease = round(services.settings.worker.lease_seconds * 1000)
         self._beat = self._lease // BEATS_A_LEASE
         self._beats = 0
-        # Since when each sending has looked lost without a break.
-        self._suspects: dict[tuple[str, int], int] = {}
+        self._search = Search(self._beat)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -78,9 +103,9 @@ class Reconciler:
             try:
                 self._tick()
             except OUTAGES:
-                self._suspects = {}
+                self._search = Search(self._beat)
             except Exception as error:
-                self._suspects = {}
+                self._search = Search(self._beat)
                 log.warning("Could not reconcile: %r", error)
             stop.wait(self._beat / 1000)
 
@@ -93,7 +118,7 @@ class Reconciler:
             services.files.sweep()
             services.overview.workers(prune=True)
         if not turn:
-            self._suspects = {}
+            self._search = Search(self._beat)
             return
         self._resend_lost([Unclaimed(**message) for message in turn["unclaimed"]], turn["now"])
         for run_id in turn["expired"]:
@@ -115,22 +140,11 @@ class Reconciler:
 
     def _resend_lost(self, unclaimed: list[Unclaimed], now: int) -> None:
         if not unclaimed:
-            self._suspects = {}
+            self._search = Search(self._beat)
             return
         depths = self._depths({CONTROL, *(message.role for message in unclaimed)})
-        workers = self._services.overview.workers()
-        self._suspects = {
-            (message.name, message.sent_at): self._suspects.get((message.name, message.sent_at), now)
-            for message in unclaimed
-            if looks_lost(message, depths, workers, beat=self._beat)
-        }
-        # A worker may have popped it just before. So every worker must have reported since, and well since.
-        heard = min((worker.seen_at for worker in workers), default=now)
-        lost = [
-            {"name": name, "sent_at": at} for (name, at), since in self._suspects.items() if heard > since + self._beat
-        ]
-        if lost:
-            self._services.change("resend", lost=lost)
+        if lost := self._search.lost(unclaimed, depths, self._services.overview.workers(), now):
+            self._services.change("resend", lost=[{"name": name, "sent_at": at} for name, at in lost])
 
     def _depths(self, roles: set[str]) -> dict[str, int]:
         with self._services.celery.pool.acquire(block=True) as connection:
