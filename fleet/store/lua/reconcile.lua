@@ -54,12 +54,12 @@ function operations.beat()
   args.worker.seen_at = now
   redis.call('HSET', lane_key .. ':workers', args.worker.id, cjson.encode(args.worker))
   local turn = cjson.decode(redis.call('GET', lane_key .. ':reconciler') or '{"at":0,"calm_until":0}')
-  local silent = now - turn.at > 2.5 * beat
-  if turn.id ~= args.worker.id and not silent then return false end
-  -- After an outage every lease looks expired. Let the living renew theirs first.
-  if silent then turn.calm_until = now + 2.5 * beat end
-  turn.id, turn.at = args.worker.id, now
+  -- Nobody was heard, so Redis may have been away, and every lease looks expired. Let the living renew theirs first.
+  if now - (turn.heard or 0) > 2.5 * beat then turn.calm_until = now + 2.5 * beat end
+  turn.heard = now
+  if turn.id == args.worker.id or now - turn.at > 2.5 * beat then turn.id, turn.at = args.worker.id, now end
   redis.call('SET', lane_key .. ':reconciler', cjson.encode(turn))
+  if turn.id ~= args.worker.id then return false end
 
   local unclaimed = {}
   for _, role in ipairs(redis.call('SMEMBERS', roles_key(lane))) do

@@ -1,0 +1,43 @@
+"""The chaos run proves something only if its checks can fail."""
+
+import pytest
+
+from fleet.testing.endpoint import Call
+from tests.chaos import checks
+from tests.chaos.faults import Fault
+from tests.chaos.workload import Model, random_job
+
+
+def call(worker, started, turn=1):
+    headers = {"authorization": f"Bearer {worker}", "x-fleet-run": "r", "x-fleet-task": "a", "x-fleet-purpose": "work"}
+    return Call("/", headers, {"messages": [{}] * turn}, started, started + 0.1)
+
+
+KILL = Fault("kill", 100, 100, "one")
+
+
+@pytest.mark.parametrize(
+    ("calls", "faults", "is_excused"),
+    [
+        ([call("one", 99.9), call("two", 106)], [KILL], True),
+        ([call("one", 90), call("two", 106)], [Fault("restart", 89, 99.5), KILL], True),
+        ([call("one", 90), call("two", 106)], [KILL], False),
+        ([call("one", 99.5), call("one", 99.9, turn=2), call("two", 106)], [KILL], False),
+        ([call("three", 99.9), call("two", 106)], [KILL], False),
+        ([call("one", 99.9), call("two", 106), call("two", 107)], [KILL], False),
+        ([call("one", 99.9), call("two", 106)], [Fault("stop", 100, 101), Fault("restart", 102, 103)], False),
+    ],
+    ids=["in flight", "waiting for Redis", "long answered", "recorded", "another worker's", "twice", "no kill"],
+)
+def test_a_repeat_is_excused_only_by_a_call_in_flight(calls, faults, is_excused):
+    violations = checks.check_repeats(checks.repeats(calls, Model(1)), checks.calls_in_flight(calls, faults))
+    assert len(list(violations)) == (0 if is_excused else 1)
+
+
+def test_a_changed_key_and_a_second_approved_call_are_violations():
+    lines = ["r a-tool k1", "r a-tool k1", "r b-tool k2", "r b-tool k3", "r c-pay k4", "r c-pay k4"]
+    assert [text.split()[4] for text in checks.check_effects(lines)] == ["b-tool", "c-pay"]
+
+
+def test_the_seed_fixes_the_plans():
+    assert random_job(1, 7) == random_job(1, 7) != random_job(2, 7)
