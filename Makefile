@@ -8,7 +8,7 @@ PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.1
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK) --editable
 
-.PHONY: chaos bench bench-short llama llama-server eval eval-llama demo test test-slow lint format lock redis
+.PHONY: example-django example-flask test-hosts chaos bench bench-short llama llama-server eval eval-llama demo test test-slow lint format lock redis
 
 ## Count sample logs with a scripted model. WORKSPACE=DIR counts your own.
 demo: $(VENV)/.core redis
@@ -45,6 +45,14 @@ bench-short: $(VENV)/.dev redis
 ## Random runs through kills, freezes, restarts and lost messages. ARGS="--seed 2 --tasks 10000 --faults 100"
 chaos: $(VENV)/.dev redis
 	@$(BIN)/python -m tests.chaos.driver $(ARGS)
+
+## An example app behind gunicorn, with its Redis and workers. Needs no key.
+example-django example-flask: example-%: $(VENV)/.dev redis
+	@$(BIN)/python docs/examples/start.py $* $(ARGS)
+
+## Fleet inside Django, Flask and a host's Celery, with the examples in Chromium. Its slow part is in test-slow.
+test-hosts: $(VENV)/.dev redis
+	$(BIN)/python -m pytest -n auto --dist loadfile tests/hosts $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

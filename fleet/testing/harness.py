@@ -1,6 +1,7 @@
 """A Fleet with the real engine and a private Redis, whose steps run on the thread that waits for them."""
 
 import atexit
+import os
 import secrets
 import signal
 import tempfile
@@ -34,8 +35,10 @@ def scripted(fleet: Fleet) -> Iterator[ScriptedModel]:
     with ExitStack() as stack:
         model = ScriptedModel(lambda: services.before_poll())
         endpoint = stack.enter_context(ScriptedEndpoint(model._answer))
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-test-")))
-        services = _InPlace(fleet, _test_settings(fleet, endpoint.url, home), endpoint.errors)
+        # A company's proxy cannot reach this machine's loopback.
+        direct = f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}".rstrip(",")
+        stack.enter_context(_variable("no_proxy", direct))
+        services = _InPlace(fleet, _test_settings(fleet, endpoint.url), endpoint.errors)
         stack.callback(services.close)
         stack.callback(vars(fleet).update, settings=fleet.settings, services=fleet.services)
         fleet.settings, fleet.services = services.settings, services
@@ -93,15 +96,16 @@ class _HostInPlace(Host):
             self._faults.append(error)
 
 
-def _test_settings(fleet: Fleet, url: str, home: Path) -> Settings:
+def _test_settings(fleet: Fleet, url: str) -> Settings:
     real = fleet.settings
+    home, redis_url = _private_place()
     unlimited = {"requests_per_second": 0, "tokens_per_minute": 0}
     endpoints = {
         name: table.model_copy(update={"base_url": url, "api_key_env": None, **unlimited})
         for name, table in real.endpoints.items()
     }
     changes = {
-        "redis_url": _redis_url(),
+        "redis_url": redis_url,
         "broker_url": None,
         "prefix": f"test-{secrets.token_hex(6)}",
         "home": home,
@@ -123,9 +127,20 @@ def _model_names(settings: Settings, roles: Mapping[str, Role]) -> set[str]:
     return {spelling for name in names if name for spelling in (name, name.split(":", 1)[-1])}
 
 
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
+        os.environ.update({} if before is None else {name: before})
+
+
 @cache
-def _redis_url() -> str:
-    """One server for the life of the process."""
+def _private_place() -> tuple[Path, str]:
+    """One home and one Redis for the life of the process, since each new home has its sandbox tried."""
     stack = ExitStack()
     atexit.register(stack.close)
-    return stack.enter_context(private_redis(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-")))))
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fleet-test-")))
+    return home, stack.enter_context(private_redis(home))

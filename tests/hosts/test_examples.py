@@ -1,0 +1,91 @@
+"""The example apps, each started by its one command, in a real browser. SCREENSHOTS names a folder for pictures."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.cluster import ROOT
+from tests.support.servers import free_port
+from tests.support.waiting import wait_until
+
+EXAMPLES = ROOT / "docs" / "examples"
+GOAL = "Compare <b>our</b> suppliers"
+
+
+@contextmanager
+def example(name):
+    port = free_port()
+    process = subprocess.Popen([sys.executable, EXAMPLES / "start.py", name, "--port", str(port)])
+
+    def is_listening():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    children = []
+    try:
+        wait_until(is_listening, timeout=100)
+        yield f"http://127.0.0.1:{port}"
+        children = psutil.Process(process.pid).children(recursive=True)
+    finally:
+        process.send_signal(signal.SIGINT)
+        process.wait()
+    assert not psutil.wait_procs(children, timeout=20)[1]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("name", ["django", "flask"])
+def test_a_visitor_submits_a_goal_watches_its_tasks_and_reads_the_report(name, tmp_path):
+    from playwright.sync_api import expect
+
+    from tests.page.browser import chromium
+
+    expect.set_options(timeout=90_000)
+    pictures, errors = Path(os.environ.get("SCREENSHOTS", tmp_path)), []
+    with example(name) as url, chromium() as browser:
+        page = browser.new_page(viewport={"width": 860, "height": 760})
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(url)
+        expect(page.locator(".notice")).to_contain_text("The model is scripted")
+        page.get_by_label("Goal").fill(GOAL)
+        page.get_by_role("button", name="Start").click()
+        expect(page.locator("#tasks .succeeded").first).to_be_visible()
+        page.screenshot(path=pictures / f"{name}-running.png")
+        expect(page.locator("#title")).to_have_text(f"{GOAL} succeeded")
+        expect(page.locator("#tasks .succeeded")).to_have_count(4)
+        expect(page.locator("#saved li")).to_have_text([f"{GOAL}succeeded"])
+        report = page.locator("#report").text_content()
+        assert report.startswith("Birch is the cheapest, and Cedar is the fastest.") and "$3.85" in report
+        page.screenshot(path=pictures / f"{name}-report.png")
+        page.reload()
+        expect(page.locator("#report")).to_have_text(report)
+
+        stranger = browser.new_page()
+        stranger.goto(page.url)
+        expect(stranger.get_by_role("alert")).to_have_text("There is no such run.")
+        expect(stranger.locator("#saved li")).to_have_count(0)
+
+        # Sent by the page itself, at once, so that the run cannot end first.
+        page.evaluate("""() => new MutationObserver((_, observer) => {
+            const cancel = document.querySelector("#actions > button");
+            if (cancel) { observer.disconnect(); cancel.click(); }
+        }).observe(document.getElementById("actions"), {childList: true})""")
+        page.get_by_label("Goal").fill("Never mind")
+        page.get_by_role("button", name="Start").click()
+        expect(page.locator("#saved li")).to_have_text(["Never mindcancelled", f"{GOAL}succeeded"])
+        assert not errors
+
+
+def test_the_django_examples_own_test_passes(tmp_path):
+    env = {**os.environ, "SHOP_SECRET_KEY": "only for tests", "SHOP_DATA": str(tmp_path)}
+    command = [sys.executable, "manage.py", "test"]
+    ended = subprocess.run(command, cwd=EXAMPLES / "django_app", env=env, capture_output=True, text=True)
+    assert ended.returncode == 0 and "Ran 1 test" in ended.stderr, ended.stderr
