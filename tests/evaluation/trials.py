@@ -1,0 +1,85 @@
+"""Putting each goal to each set-up, on private workers."""
+
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet import Fleet, Role
+from fleet.results import Usage
+from fleet.settings.memory import Memory
+from fleet.settings.roles import layer_roles
+from fleet.states import RunStatus
+from tests.evaluation.scoring import score
+from tests.support.waiting import wait_until
+
+ONE_AGENT, TEAM, CHEAP_TEAM = "one agent", "Fleet", "Fleet, cheap workers"
+WEB_TOOLS = ("fetch_url", "web_search")
+NO_HELP = "Nobody can answer questions. Decide for yourself, from the goal and the files."
+
+
+@dataclass(frozen=True)
+class Trial:
+    setup: str
+    goal: str
+    status: str
+    facts: dict[str, int]
+    seconds: float
+    usage: Usage
+    report: str | None
+    error: str | None
+
+    @property
+    def is_right(self):
+        return self.facts["right"] == sum(self.facts.values())
+
+
+def make_setups(*, model, cheap, max_output_tokens):
+    """The roles of each set-up. The lone agent has all the team's tools, and as many turns as five of its tasks."""
+
+    def role(name, model, **options):
+        return Role(name, model=model, max_output_tokens=max_output_tokens, **options)
+
+    def team(workers_model):
+        return [
+            role(
+                name, workers_model if each.takes_tasks else model, tools=[t for t in each.tools if t not in WEB_TOOLS]
+            )
+            for name, each in layer_roles().items()
+        ]
+
+    tools = sorted({tool for each in team(model) for tool in each.tools})
+    instructions = "You are the only agent, and your task is the whole goal. Your output is the report."
+    alone = role("agent", model, instructions=instructions, tools=tools, max_turns=100, soft_time_limit=0)
+    return {ONE_AGENT: [*team(model), alone], TEAM: team(model)} | ({CHEAP_TEAM: team(cheap)} if cheap else {})
+
+
+def run_trials(goals, setups, settings, *, limits):
+    """One at a time. The set-ups take turns at going first, since an endpoint's speed drifts."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        own = {"redis_url": None, "broker_url": None, "roles": {}, "memory": Memory(), "app": None}
+        fleets = []
+        for number, (name, roles) in enumerate(setups.items()):
+            private = settings.model_copy(update={**own, "home": folder / str(number)})
+            fleets.append((name, stack.enter_context(Fleet.local(roles=roles, settings=private))))
+        for _, fleet in fleets:
+            wait_until(fleet.workers, timeout=120, what="a worker to start")
+        for number, goal in enumerate(goals):
+            first = number % len(fleets)
+            for name, fleet in fleets[first:] + fleets[:first]:
+                yield _try(name, fleet, goal, limits)
+
+
+def _try(setup, fleet, goal, limits):
+    plan = {"tasks": [{"task_id": "all", "role": "agent", "goal": "Meet the overall goal."}], "report": "all"}
+    files = {name: text.encode() for name, text in goal.files.items()}
+    started = time.monotonic()
+    run = fleet.submit(goal.text, plan=plan if setup == ONE_AGENT else None, files=files, limits=limits)
+    # Fleet asks twice at most.
+    while (result := run.result()).status == RunStatus.WAITING_INPUT:
+        run.answer(NO_HELP)
+    seconds = time.monotonic() - started
+    facts = score(result.report, goal.truth)
+    return Trial(setup, goal.name, result.status.value, facts, seconds, result.usage, result.report, result.error)
