@@ -13,7 +13,7 @@ from tests.page import sample
 from tests.page.browser import chromium
 from tests.support.cluster import plan_of
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 ACTIVE = "script, iframe, object, embed, form, base, body style, body link, body meta, [style], [onerror], [onload]"
 
@@ -49,7 +49,8 @@ def show(browser, tmp_path):
         page.requested, page.complaints = [], []
         page.on("request", lambda request: request.url != path.as_uri() and page.requested.append(request.url))
         page.on("console", lambda message: page.complaints.append(message.text))
-        page.goto(path.as_uri(), wait_until="networkidle")
+        page.goto(path.as_uri(), timeout=90_000)
+        page.wait_for_load_state("networkidle")  # alone, this can come before a long page is parsed
         return page
 
     yield show

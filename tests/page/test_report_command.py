@@ -124,7 +124,7 @@ def test_past_its_limit_it_lists_failures_first_and_counts_the_rest(page_of, ven
 
     assert [each.summary.b.text for each in page.select("details.task")] == ["fleet:plan", "reviews", "fleet:merge"]
     assert "6 more tasks" in words(page)
-    assert len(page.select(".graph a")) == 7
+    assert page.select_one(".graph .unlisted.succeeded")["d"].count("M") == 6
     assert all(page.find(id=link["href"][1:]) for link in page.select('a[href^="#"]'))
 
 
