@@ -55,6 +55,9 @@ def main(only, contenders, repeats, short, profile, write):
         started, stacks = time.monotonic(), Path(ROOT, ".cache/profiles", f"{name}.txt") if profile else None
         try:
             figures += ROWS[name](Options(contenders, repeats, short, stacks))
+        except KeyboardInterrupt:
+            print(f"\n{report.tables(figures)}")
+            raise
         except BenchError as error:
             failed.append(name)
             tell(f"{name} FAILED: {error}")

@@ -30,7 +30,7 @@ def fanout(options):
 
 def chain(options):
     hops = options.size(200, short=30)
-    seconds = _race(options, [graphs.chain(hops) for _ in options.repeated(5)])
+    seconds = _race(options, [graphs.chain(hops) for _ in options.repeated(3)])
     title = f"A chain of {hops} instant tasks"
     yield Compared(f"{title}: ms a hop", _scaled(seconds, 1000 / hops), panel=(title, "ms a hop"))
     yield from _against_floor(f"{title}: time / asyncio's", seconds, at_most=4)

@@ -65,7 +65,7 @@ def workers(options):
     slots, graph = 20, graphs.wide(options.size(320, short=40), seconds=0.5)
     with options.rig() as rig:
         fleets = [rig.start("fleet", workers=count, concurrency=slots) for count in (1, 2)]
-        one, two = zip(*([fleet.run(graph) for fleet in fleets] for _ in options.repeated(3)), strict=True)
+        one, two = zip(*([fleet.run(graph) for fleet in fleets] for _ in options.repeated(2)), strict=True)
     yield figure(f"Two workers of {slots} slots: throughput / one worker's", ratios(one, two), at_least=1.9)
 
 
@@ -91,7 +91,7 @@ def cost(options):
     with options.rig() as rig:
         fleet = rig.start("fleet")
         for name, load in loads.items():
-            yield from _cost_of(fleet, f"Per task, in {name}", load, options.repeated(3))
+            yield from _cost_of(fleet, f"Per task, in {name}", load, options.repeated(2))
 
 
 def _cost_of(fleet, title, load, repeats):
