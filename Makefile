@@ -2,13 +2,14 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOCK := requirements.lock
+RABBITMQ_TESTS := tests/operations/test_rabbitmq.py
 LLAMA := .cache/llama
 PEERS := .cache/bench
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK) --editable
 
-.PHONY: example-django example-flask test-hosts chaos bench bench-short llama llama-server eval eval-llama demo test test-slow lint format lock redis
+.PHONY: example-django example-flask test-hosts chaos bench bench-short llama llama-server eval eval-llama demo test test-slow test-rabbitmq lint format lock redis
 
 ## Count sample logs with a scripted model. WORKSPACE=DIR counts your own.
 demo: $(VENV)/.core redis
@@ -20,7 +21,11 @@ test: $(VENV)/.dev redis
 
 ## The slow tests that need no download of a model. CI runs them too.
 test-slow: $(VENV)/.dev redis
-	$(BIN)/python -m pytest -n auto --dist loadfile -m "slow and not model" $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist loadfile -m "slow and not model" --ignore $(RABBITMQ_TESTS) $(ARGS)
+
+## Runs, joins and deaths with RabbitMQ as the broker, on a node of their own. Needs rabbitmq-server. CI runs them too.
+test-rabbitmq: $(VENV)/.dev redis
+	$(BIN)/python -m pytest $(RABBITMQ_TESTS) $(ARGS)
 
 ## Run plans against a real llama-server and a tiny model. The first time downloads both.
 llama: $(VENV)/.dev redis llama-server $(LLAMA)/smollm2.gguf

@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from kombu.exceptions import OperationalError
+
 from fleet.engine.celery_app import role_queue
 from fleet.engine.leases import BEATS_A_LEASE
 from fleet.engine.services import Services
@@ -102,7 +104,7 @@ class Reconciler:
         while not stop.is_set():
             try:
                 self._tick()
-            except OUTAGES:
+            except (*OUTAGES, OperationalError):  # the consumer reports the broker's, once
                 self._search = Search(self._beat)
             except Exception as error:
                 self._search = Search(self._beat)
