@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from redis import Redis
@@ -20,6 +20,7 @@ from fleet.store.keys import RUN_PARTS, Keys
 from fleet.store.overview import Overview
 from fleet.store.reader import RunReader
 from fleet.store.scripts import Answer, Declined, Scripts
+from fleet.threads.native import in_event_loop
 
 if TYPE_CHECKING:
     from fleet.agents.templates import Template
@@ -159,7 +160,7 @@ class Services:
 
     def follow(self, answer: Answer) -> Any:
         if answer.messages or answer.relays:
-            self._send(answer)
+            in_event_loop(partial(self._send, answer))  # the caller may be a tool, on a thread of its own
         if answer.declined:
             raise Declined(answer.declined)
         return answer.value

@@ -119,7 +119,7 @@ def _completion(call: Call, turn: Turn) -> Http:
     if not call.body.get("stream"):
         choice = {"index": 0, "message": message, "finish_reason": finish}
         return Http(body={**head, "object": "chat.completion", "choices": [choice], **usage})
-    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in _deltas(message)]
+    chunks: list[dict[str, Any]] = [{"choices": [{"index": 0, "delta": delta}]} for delta in _deltas(message)]
     chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}]
     events = [json.dumps({**head, "object": "chat.completion.chunk", **c}) for c in [*chunks, {"choices": [], **usage}]]
     lines = (f"data: {event}\n\n".encode() for event in [*events, "[DONE]"])

@@ -53,7 +53,13 @@ def order(context: ToolContext) -> str:
     return "Ordered."
 
 
-fleet = Fleet(roles=[Role("executor", tools=[order])])
+def delegate(context: ToolContext) -> str:
+    """Start another run, and read it."""
+    run = fleet.submit(plan=[{"id": "a", "goal": "Later"}], scope=context.run_id, hold=True)
+    return run.status().goal or "Started."
+
+
+fleet = Fleet(roles=[Role("executor", tools=[order, delegate])])
 research = run_task(app, fleet)
 
 if beat_plan := os.environ.get("SHOP_BEAT_PLAN"):

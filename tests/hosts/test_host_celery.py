@@ -103,6 +103,18 @@ def test_a_tools_shared_task_goes_to_the_hosts_broker_with_a_context_that_the_mo
     assert not any("user-8731" in json.dumps(call.body) for call in shop.calls(result))
 
 
+def test_tools_may_use_the_fleet_that_runs_them(shop):
+    def script(call):
+        if call.purpose == "work":
+            return call.tool_results[0] if call.tool_results else call_tool("delegate")
+        return None
+
+    plan = plan_of({f"t{number}": [] for number in range(24)}, role="executor")
+    result = shop.run(plan=plan, limits={"max_parallel": 0}, script=script)
+    assert [task.output for task in result.tasks if "Started." not in task.output] == []
+    assert len(shop.fleet.runs(scope=result.run_id)) == 24
+
+
 def test_a_hosts_task_cannot_be_run_through_fleets_queues(shop):
     for name in ("shop.note", "shop.echo"):
         shop.fleet.celery.send_task(name, ("stray",), queue="fleet.control")
@@ -139,11 +151,13 @@ def test_runs_can_be_the_members_of_a_chord(shop):
 def test_a_cancelled_run_fails_its_chain(shop):
     scope, task = uuid.uuid4().hex, shop.host.signature
     step = task("fleet.run", kwargs={"scope": scope, "plan": ONE, "hold": True})
+    step.link_error(task("shop.note", (scope,), immutable=True))
     ended = chain(step, task("shop.report")).apply_async()
     [summary] = wait_until(lambda: shop.fleet.runs(scope=scope))
     shop.fleet.get(summary.run_id).cancel()
     with pytest.raises(Exception, match=f"Run {summary.run_id} is cancelled"):
         ended.get(timeout=40)
+    wait_until(lambda: shop.notes(scope), what="the error callback")
 
 
 def test_a_step_that_is_delivered_twice_starts_one_run(shop):

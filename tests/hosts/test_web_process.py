@@ -8,9 +8,12 @@ import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
+from celery import Celery, Task
 
 from fleet import Fleet
+from fleet.contrib.celery import RunFailed, run_task
 from fleet.errors import InputError, RedisUnavailable
 from tests.support.cluster import plan_of
 from tests.support.servers import RedisServer
@@ -107,7 +110,11 @@ def test_submit_works_in_a_child_that_was_forked_while_other_threads_were_submit
     assert len(fleet.runs(scope="child")) == messages(fleet, "writer") == 8
 
 
-def test_threads_share_a_fleet_from_its_first_call(fleet):
+def test_threads_share_a_fleet_and_its_few_connections_from_its_first_call(fleet, redis_server):
+    def connections():
+        return {each.laddr for each in psutil.Process().net_connections() if each.raddr[1:] == (redis_server.port,)}
+
+    before = connections()
     start = threading.Barrier(16)
 
     def submit(number):
@@ -118,6 +125,7 @@ def test_threads_share_a_fleet_from_its_first_call(fleet):
         assert list(pool.map(submit, range(16))) == [f"Goal {number}" for number in range(16)]
     assert messages(fleet, "planner") == 16
     assert not fleet.services.outbox
+    assert len(connections() - before) <= 8
 
 
 def test_submit_names_a_redis_that_is_down_and_works_again_when_it_is_back(tmp_path):
@@ -130,6 +138,22 @@ def test_submit_names_a_redis_that_is_down_and_works_again_when_it_is_back(tmp_p
         server.start()
         assert fleet.submit("After").summary().status == "planning"
         fleet.close()
+
+
+def test_a_hosts_step_retries_until_redis_is_back(tmp_path):
+    with RedisServer(tmp_path) as server:
+        fleet = Fleet(settings={"redis_url": server.url})
+        run = fleet.submit("A goal")
+        run.cancel()
+        server.kill()
+
+        class Restarting(Task):
+            def on_retry(self, *_):
+                server.start()
+
+        step = run_task(Celery("host", set_as_current=False), fleet, base=Restarting)
+        with pytest.raises(RunFailed, match="cancelled"):
+            step.apply(kwargs={"_ended": run.id}).get()
 
 
 def test_async_calls_leave_the_loop_free_while_redis_is_slow(tmp_path):

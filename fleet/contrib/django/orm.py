@@ -10,7 +10,7 @@ from typing import Any
 from asgiref.sync import AsyncToSync
 from django.db import connections, reset_queries
 
-from fleet.threads.native import original, under_gevent
+from fleet.threads.native import home_hubs, original, under_gevent
 
 
 @contextmanager
@@ -45,7 +45,7 @@ class _ThreadBeside(Executor):
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if self._jobs is None:
             self._jobs = _queue.SimpleQueue()
-            original("start_new_thread")(_serve, (self._jobs,))
+            original("start_new_thread")(_serve, (self._jobs, home_hubs.get(original("get_ident")())))
         future: Future[Any] = Future()
         self._jobs.put(partial(_settle, future, partial(function, *args, **kwargs)))
         return future
@@ -56,11 +56,14 @@ class _ThreadBeside(Executor):
             self._jobs = None
 
 
-def _serve(jobs: "_queue.SimpleQueue[Callable[[], None] | None]") -> None:
+def _serve(jobs: "_queue.SimpleQueue[Callable[[], None] | None]", home: Any) -> None:
+    me = original("get_ident")()
+    home_hubs[me] = home  # so that this thread too may use the Fleet
     try:
         while job := jobs.get():
             job()
     finally:
+        del home_hubs[me]
         connections.close_all()
         if under_gevent():
             from fleet.threads.gevent_support import leave_thread
