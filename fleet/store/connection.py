@@ -1,6 +1,7 @@
 """Connecting to Redis, and what its faults mean to a caller."""
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -17,6 +18,8 @@ from fleet.threads.native import in_event_loop
 
 CONNECT_SECONDS = 2
 REPLY_SECONDS = 10
+# Less than a Redis takes to restart.
+_TRUSTED_SECONDS = 0.02
 
 # Faults that pass when Redis is back, or has room again.
 OUTAGES = (
@@ -40,6 +43,16 @@ class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
         return error
 
 
+class _Pool(redis.BlockingConnectionPool):
+    """Under gevent, asking whether a connection still stands costs more than a command, so it is asked less often."""
+
+    def ensure_connection(self, connection: Any) -> None:
+        now = time.monotonic()
+        if now - getattr(connection, "probed_at", 0) > _TRUSTED_SECONDS:
+            super().ensure_connection(connection)
+            connection.probed_at = now
+
+
 class _Client(redis.Redis):
     """Under gevent the pool belongs to one thread, and a host's tool may use its Fleet from another."""
 
@@ -57,7 +70,7 @@ class _Pipeline(redis.client.Pipeline):
 
 def connect(url: str, *, connections: int) -> redis.Redis:
     """A client that answers in bytes, opens nothing until it is used, and waits for a free connection."""
-    pool = redis.BlockingConnectionPool.from_url(
+    pool = _Pool.from_url(
         url,
         max_connections=connections,
         timeout=None,
