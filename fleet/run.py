@@ -106,9 +106,11 @@ class Run:
         services = self._services
         with self._explained():
             state = self._reader.state()
+            if state.status.is_final:
+                return []
             overview = Overview(services.redis, services.keys, state.lane)
             served = {role for worker in overview.workers() for role in worker.queues}
-            if state.status.is_final or served.issuperset(state.roles):
+            if served.issuperset(state.roles):
                 return []
             steps = self._reader.snapshot(outputs=False).steps.values()
         idle = sorted({step.role for step in steps if step.phase in ("queued", "sent", "leased")} - served)

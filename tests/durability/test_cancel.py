@@ -37,7 +37,7 @@ def test_cancel_ends_the_call_in_flight_and_resume_repeats_only_that(rig, stage)
 def test_cancel_keeps_finished_outputs_and_charges_the_lost_call(rig):
     run = rig.submit(plan=plan_of({"a": [], "b": ["a"], "c": ["b"]}), script=holding(rig, "b"))
     wait_until(lambda: rig.calls(run, task="b"))
-    assert rig.command("cancel", run.id).returncode == 0
+    run.cancel()
     result = run.result(timeout=90)
     assert statuses(result) == {"a": "succeeded", "b": "cancelled", "c": "cancelled"}
     assert (result.tasks[0].output, result.report, result.usage.requests) == ("output of a", None, 2)

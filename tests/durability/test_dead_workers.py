@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from fleet.errors import Conflict
 from tests.durability.rig import (
     A_AGAIN,
     ONE,
@@ -70,9 +71,8 @@ def test_an_unsafe_tool_with_an_unknown_result_fails_its_task_and_needs_force(ri
     assert (task.status, task.metadata["cause"]) == ("failed", "unknown_effect")
     assert "The result of pay is unknown, and it is unsafe to repeat" in task.error
     assert (len(rig.effects(run)), len(rig.calls(run))) == (1, 1)
-    refused = rig.command("resume", run.id)
-    assert refused.returncode == 2
-    assert "--force" in refused.stderr
+    with pytest.raises(Conflict, match="--force"):
+        run.resume()
     run.resume(force=True)
     assert run.result(timeout=90).status == "succeeded"
     first, second = rig.effects(run)

@@ -120,8 +120,6 @@ def test_a_full_redis_is_a_clear_error_and_loses_no_paid_reply(server, rig):
             rig.submit(plan=plan_of(ONE), id="no-room")
         with pytest.raises(RedisUnavailable, match="is full"):
             held["kept"].run.result(timeout=0.5)
-        listed = rig.command("run", "Test", "--detach")
-        assert (listed.returncode, "is full" in listed.stderr, "Traceback" in listed.stderr) == (6, True, False)
         # The remedy that the error names must work there.
         assert ended.id in [run.run_id for run in rig.fleet.runs()]
         held["dropped"].run.cancel()
@@ -178,6 +176,23 @@ def test_a_worker_that_is_stopped_while_redis_is_away_keeps_its_paid_replies(tmp
         held.assert_ends_whole(repeats_the_held_call=False)
 
 
+@pytest.mark.slow
+def test_commands_name_a_full_redis_and_make_room_in_it(server, rig):
+    run = rig.submit(plan=plan_of(ONE, role="careful"), hold=True)
+    run.result(timeout=90)
+    server.client.config_set("maxmemory", 1)
+    try:
+        refused = rig.command("run", "Test", "--detach")
+        assert (refused.returncode, "is full" in refused.stderr, "Traceback" in refused.stderr) == (6, True, False)
+        for arguments in (["runs"], ["cancel", run.id], ["runs", "--delete", run.id]):
+            done = rig.command(*arguments)
+            assert done.returncode == 0, (arguments, done.stderr)
+    finally:
+        server.client.config_set("maxmemory", 0)
+    assert rig.traces_of(run.id) == []
+
+
+@pytest.mark.slow
 def test_doctor_warns_of_eviction_and_of_missing_persistence(rig, tmp_path):
     with RedisServer(tmp_path, "--appendonly", "no", "--maxmemory-policy", "allkeys-lru") as careless:
         rig.env["FLEET_REDIS_URL"], rig.scripts[""] = careless.url, lambda call: "ready"

@@ -47,7 +47,7 @@ def test_resume_reruns_what_failed_and_its_descendants_and_keeps_what_it_replace
 
 def test_resume_of_one_task_reruns_it_whatever_its_state(rig):
     run = ended(rig, "partial", plan=plan_of(GRAPH), script=failing("e", REFUSAL))
-    assert rig.command("resume", run.id, "--task", "c").returncode == 0
+    run.resume("c")
     result = run.result(timeout=90)
     assert {name: len(rig.calls(run, task=name)) for name in GRAPH} == {"a": 1, "b": 1, "c": 2, "d": 2, "e": 1}
     assert statuses(result)["e"] == "failed"

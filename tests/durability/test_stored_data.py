@@ -1,5 +1,8 @@
+from contextlib import closing
+
 import pytest
 
+from fleet import Fleet, Role
 from fleet.errors import Conflict, NewerFormat, RunNotFound
 from fleet.store.records import FORMAT
 from tests.durability import format_fixture
@@ -74,8 +77,7 @@ def test_a_stored_run_is_followed_up(rig):
 
 
 def test_a_newer_format_is_refused_and_left_as_it_is(rig):
-    gate, redis = rig.gate(), rig.fleet.services.redis
-    run = rig.submit(plan=plan_of(ONE), hold=True, script=lambda call: str(gate.wait()))
+    redis, run = rig.fleet.services.redis, rig.submit(plan=plan_of(ONE), hold=True)
     run.result(timeout=90)
     record = rig.fleet.services.keys.run(run.id, "record")
     assert redis.hget(record, "format") == str(FORMAT).encode()
@@ -84,10 +86,21 @@ def test_a_newer_format_is_refused_and_left_as_it_is(rig):
     for act in (run.status, run.result, run.cancel, run.resume, run.approve, run.delete, run.read_events):
         with pytest.raises(NewerFormat, match=r"newer format\. Upgrade celery-fleet"):
             act()
-    shown = rig.command("status", run.id)
-    assert (shown.returncode, "Upgrade celery-fleet" in shown.stderr) == (2, True)
     assert "finished" in [each.run_id for each in rig.fleet.runs()]
     assert redis.hgetall(record) == before
+
+
+def test_a_newer_runs_queued_tasks_keep_their_place_and_hold_up_no_other(rig):
+    redis, keys = rig.fleet.services.redis, rig.fleet.services.keys
+    plan, limits = plan_of({f"t{number}": [] for number in range(20)}, role="unserved"), {"max_parallel": 0}
+    with closing(Fleet(roles=[Role("unserved")], settings=rig.settings)) as fleet:
+        first, newer, last = (fleet.submit(plan=plan, limits=limits) for _ in range(3))
+        redis.hset(keys.run(newer.id, "record"), "format", FORMAT + 1)
+        before = redis.hgetall(keys.run(newer.id, "steps"))
+        first.cancel()
+        phases = [step.phase for step in fleet.services.reader(last.id).snapshot().steps.values()]
+        assert ("sent" in phases, redis.hgetall(keys.run(newer.id, "steps"))) == (True, before)
+        assert redis.llen(keys.shared("lane", "", "queue", "unserved", "steps", newer.id)) == 20
 
 
 def test_a_deleted_run_leaves_no_key_and_no_file(rig):
@@ -106,7 +119,7 @@ def test_a_deleted_run_leaves_no_key_and_no_file(rig):
     chords = rig.fleet.services.redis.smembers(rig.fleet.services.keys.run(run.id, "chords"))
     assert all(rig.traces_of(chord.decode()) for chord in chords)
     run.cancel()
-    assert rig.command("runs", "--delete", run.id).returncode == 0
+    run.delete()
     rig.wait_until_idle()
     assert [trace for name in (run.id, *map(bytes.decode, chords)) for trace in rig.traces_of(name)] == []
 
