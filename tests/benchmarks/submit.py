@@ -65,14 +65,14 @@ def main():
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as server:
         fleet = Fleet(settings={"redis_url": server.url})
         submit_and_cancel(fleet)
-        show("Redis PING, for scale", [milliseconds(fleet.services.redis.ping) for _ in range(1000)])
-        show("submit(goal)", [submit_and_cancel(fleet) for _ in range(1000)])
+        show("Redis PING, for scale", [milliseconds(fleet.services.redis.ping) for _ in range(300)])
+        show("submit(goal)", [submit_and_cancel(fleet) for _ in range(300)])
         for name, prefix in (("a process's first submit", "cold"), ("the same, after touching fleet.celery", "warm")):
-            commands = [[sys.executable, "-c", FIRST_CALL, server.url, f"{prefix}{n}"] for n in range(7)]
+            commands = [[sys.executable, "-c", FIRST_CALL, server.url, f"{prefix}{n}"] for n in range(3)]
             show(name, [map(float, subprocess.check_output(command).split()) for command in commands])
     show("submit, with the connection refused", [milliseconds(lambda: submit_in_vain(fleet)) for _ in range(100)])
     show("fleet.testing: the first test", [milliseconds(lambda: scripted_test(fleet))])
-    show("fleet.testing: a test of five model calls", [milliseconds(lambda: scripted_test(fleet)) for _ in range(50)])
+    show("fleet.testing: a test of five model calls", [milliseconds(lambda: scripted_test(fleet)) for _ in range(20)])
 
 
 if __name__ == "__main__":

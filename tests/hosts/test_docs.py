@@ -81,6 +81,7 @@ def test_the_flask_page(load, fleet_model):
     assert "9 to 5" in client.get(f"/fleet/runs/{run_id}").json["tasks"][0]["output"]
 
 
+@pytest.mark.slow
 def test_the_django_page(tmp_path):
     settings, urls = blocks("django.md")
     around = """
@@ -116,6 +117,7 @@ class Page(TestCase):
     assert ended.returncode == 0 and "Ran 1 test" in ended.stderr, ended.stderr
 
 
+@pytest.mark.slow
 def test_the_testing_page_passes_under_pytest_and_a_failure_is_told_once():
     failing = """
 def test_unused(fleet_model):

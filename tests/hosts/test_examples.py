@@ -84,6 +84,7 @@ def test_a_visitor_submits_a_goal_watches_its_tasks_and_reads_the_report(name, t
         assert not errors
 
 
+@pytest.mark.slow
 def test_the_django_examples_own_test_passes(tmp_path):
     env = {**os.environ, "SHOP_SECRET_KEY": "only for tests", "SHOP_DATA": str(tmp_path)}
     command = [sys.executable, "manage.py", "test"]

@@ -168,6 +168,7 @@ def test_a_step_that_is_delivered_twice_starts_one_run(shop):
     assert len(shop.fleet.runs(scope=scope)) == 1
 
 
+@pytest.mark.slow
 def test_beat_starts_runs(shop):
     beat = shop.start_worker("beat", command=CELERY, env={"SHOP_BEAT_PLAN": json.dumps(ONE)}, wait=False)
     ended = wait_until(lambda: shop.fleet.runs(scope="nightly", status="succeeded"))
@@ -187,6 +188,7 @@ def test_on_end_outlasts_the_hosts_broker_and_holds_up_nothing(own_shop):
     assert [message["argsrepr"] for message in wait_until(shop.sent)] == [repr((run.id,))]
 
 
+@pytest.mark.slow
 def test_on_end_outlasts_a_worker_that_dies_sending_it(own_shop):
     shop = own_shop
     (shop.folder / "die-doomed").touch()
