@@ -28,6 +28,10 @@ from tests.support.servers import free_port, require_program
 from tests.support.waiting import wait_until
 
 
+def answer(call):
+    return "OK" if call.purpose == "probe" else default_answer(call)
+
+
 def stop(process):
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
@@ -48,7 +52,7 @@ def test_the_operations_guide_runs_from_its_first_command_to_its_last(tmp_path):
     lines = "".join(blocks("operations.md", "sh")).replace("\\\n", "").splitlines()
     remedies = re.findall(r"^\| [^|]+ \| `(fleet [^`]+)` \|", (ROOT / "docs/operations.md").read_text(), re.MULTILINE)
     assert len(remedies) > 10
-    with ScriptedEndpoint(default_answer) as endpoint, ExitStack() as stack:
+    with ScriptedEndpoint(answer) as endpoint, ExitStack() as stack:
         env = {**os.environ, "OPENAI_BASE_URL": endpoint.url, "OPENAI_API_KEY": API_KEY, "FLEET_MODEL": "scripted"}
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
         for line in [*lines, *remedies]:
