@@ -172,7 +172,8 @@ class Run:
         edited = None
         if plan is not None:
             with self._explained():
-                earlier = self._reader.earlier()
+                # A supplied plan keeps only the earlier tasks that it repeats.
+                earlier = None if self._reader.head()[1].supplied_plan else self._reader.earlier()
             beside = [each.task for each in earlier.succeeded] if earlier else []
             edited = dump_plan(checked_plan(self._services, plan, beside=beside))
         self._decide("approval", task, call, "Approved.", approved=True, plan=edited)

@@ -251,4 +251,6 @@ def _earlier_run(services: Services, run_id: str, scope: str) -> tuple[EarlierRu
         if task_id in before.outputs
     ]
     report = before.report.text if before.report else None
-    return EarlierRun(goal=before.request.whole_goal, report=report, succeeded=succeeded), before.request.workspace
+    follow_ups = {proposer: [before.tasks[i] for i in ids] for proposer, ids in before.follow_ups().items()}
+    earlier = EarlierRun(goal=before.request.whole_goal, report=report, succeeded=succeeded, follow_ups=follow_ups)
+    return earlier, before.request.workspace

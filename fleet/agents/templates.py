@@ -65,7 +65,7 @@ def research_tasks(goal: str, intent: Intent, groups: Sequence[Sequence[str]]) -
 
 
 def _research_and_compare(goal: str, intent: Intent) -> Plan | None:
-    return research_tasks(goal, intent, [[entity] for entity in intent.entities]) if len(intent.entities) > 1 else None
+    return research_tasks(goal, intent, [[entity] for entity in intent.entities]) if intent.entities else None
 
 
 def _simple_question(goal: str, intent: Intent) -> Plan:

@@ -13,6 +13,7 @@ from fleet.cli.follow import follow, signals_interrupt
 from fleet.cli.options import limit_options, workspace_option
 from fleet.cli.outcome import WAITING
 from fleet.cli.text import json_option, show, show_json, tell
+from fleet.engine.changes import first_change
 from fleet.plans.graph import as_mermaid, as_text
 from fleet.plans.reading import dump_plan
 
@@ -51,6 +52,9 @@ def plan(
         try:
             result = follow(fleet, run, asker=Asker(run, approvals=False))
             made = run.plan()
+            if made and after:  # with the earlier tasks, so that `run --after --plan` reuses them
+                whole = first_change(made, fleet.services.reader(run.id).earlier(), supplied=False).put
+                made = made.model_copy(update={"tasks": tuple(whole)})
         finally:
             run.cancel()
             run.delete()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -81,7 +82,11 @@ class LeasedStep:
 
     def complete(self, key: str, request: Request) -> Reply:
         def call() -> dict[str, Any]:
-            reply = self.services.gateway.complete(request, self.caller)
+            # Re-planning runs in the failed task's step, but is the run's work.
+            caller = replace(self.caller, task_id=None) if request.purpose == "plan" else self.caller
+            if request.purpose == "summarize":  # it must leave the merge what was kept back for it
+                caller = replace(caller, for_report=False)
+            reply = self.services.gateway.complete(request, caller)
             stored = reply.model_dump(mode="json", exclude_defaults=True)
             if reply.message.get("content") == reply.text:
                 del stored["message"]["content"]
@@ -103,6 +108,7 @@ class LeasedStep:
             run_tokens=limits.run_tokens,
             run_usd=limits.run_usd,
             for_report=self.state.kind == "merge" or self.state.id == self.run.report_task,
+            under_way=self.task is not None and any(entry["kind"] == "reply" for _, entry in self._journal.values()),
             waiting=self._waiting,
             keeping=self.interrupter.shielded,
         )

@@ -29,6 +29,14 @@ class Snapshot:
     waits: list[Wait]
     history: list[dict[str, Any]]
 
+    def follow_ups(self) -> dict[str, list[str]]:
+        """The ids of the tasks that were proposed, by their proposer's."""
+        found: dict[str, list[str]] = {}
+        for task_id in self.tasks:
+            if proposer := self.steps[task_id].proposer:
+                found.setdefault(proposer, []).append(task_id)
+        return found
+
 
 @dataclass(frozen=True)
 class Dependency:
@@ -86,9 +94,10 @@ class RunReader:
         with self._redis.pipeline() as pipe:
             pipe.hmget(self._key("specs"), task_ids).hmget(self._key("steps"), task_ids)
             specs, steps, outputs = pipe.hmget(self._key("outputs"), task_ids).execute()
+        texts = [None if output is None else output.decode() for output in outputs]
         return [
-            Dependency(Task.model_validate_json(spec), StepState.model_validate_json(step), output and output.decode())
-            for spec, step, output in zip(specs, steps, outputs, strict=True)
+            Dependency(Task.model_validate_json(spec), StepState.model_validate_json(step), text)
+            for spec, step, text in zip(specs, steps, texts, strict=True)
             if spec
         ]
 

@@ -141,6 +141,8 @@ class EarlierRun(Frozen):
     goal: str
     report: str | None
     succeeded: list[EarlierTask]
+    # By their proposer's id, whatever became of them.
+    follow_ups: dict[str, list[Task]] = Field(default_factory=dict)
 
 
 class Presence(Frozen):

@@ -69,7 +69,7 @@ def test_a_goal_in_mixed_scripts_has_one_language(goal, words):
     assert wording_for(goal) is words
 
 
-@pytest.mark.parametrize("intent", [compare("only"), [{"intent": "invent"}], [{"goals": "x"}], ["what?", *OPEN]])
+@pytest.mark.parametrize("intent", [compare(), [{"intent": "invent"}], [{"goals": "x"}], ["what?", *OPEN]])
 def test_what_no_template_suits_goes_to_the_planner(scripted, intent):
     [planned] = make_plan(scripted(intent=intent, plan=[[task("a", priority=1)]]), brief()).tasks
     assert (planned.task_id, planned.expected_output) == ("a", ENGLISH.default_output)

@@ -127,6 +127,14 @@ def test_what_plan_prints_runs_as_it_is(fleet, cluster):
     assert (run["goal"], [task["task_id"] for task in run["tasks"]]) == ("比较 A 和 B", ["a", "b", "c"])
 
 
+def test_the_plan_of_a_follow_up_runs_after_the_same_run(fleet, cluster, run_id):
+    fleet("run", "--plan", "plan.json", "--id", run_id)
+    cluster.script = lambda call: [{"id": "d", "goal": "Price it", "deps": "c"}] if call.purpose == "plan" else None
+    Path("more.json").write_text(fleet("plan", "now add pricing", "--after", run_id).out, encoding="utf-8")
+    tasks = fleet("run", "--plan", "more.json", "--after", run_id, "--json").json["tasks"]
+    assert [(task["task_id"], "reused" in task["metadata"]) for task in tasks] == [(n, n != "d") for n in "abcd"]
+
+
 def test_a_goal_that_cannot_be_planned_prints_no_plan(fleet, cluster):
     cluster.script = asking
     done = fleet("plan", "Study it", code=4)

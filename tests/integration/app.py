@@ -64,6 +64,10 @@ def roll_up(outputs):
     return dict(Counter(json.loads(output)["label"] for output in outputs.values()))
 
 
+def repr_of(outputs):
+    return repr(outputs)
+
+
 def one_each(goal, intent):
     return Plan(tasks=[Task(task_id=name, role="plain", goal=f"Translate to {name}") for name in intent.entities])
 
@@ -80,6 +84,8 @@ ROLES = [
     Role("careful", tools=[send_mail], approve=["send_mail"]),
     Role("scout", tools=["list_files", "read_file", "propose_tasks"]),
     Role("counter", function=roll_up),
+    Role("silent", function=lambda: ""),
+    Role("echo", function=repr_of),
     Role("noting", tools=["write_note", "read_notes"]),
     Role("reviewer", tools=["read_file", "write_file"], retries=1),
     Role("merger", retries=1),

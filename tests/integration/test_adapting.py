@@ -1,7 +1,7 @@
 import pytest
 
 from fleet.testing.endpoint import call_tool
-from tests.support.cluster import plan_of, statuses
+from tests.support.cluster import by_id, plan_of, statuses
 from tests.support.scripts import REFUSAL, after, in_turn
 from tests.support.waiting import wait_until
 
@@ -66,3 +66,43 @@ def test_a_finding_reaches_only_its_subscribers_at_their_next_turn(cluster):
     assert heard.count('<finding task="scout">\nAcme was sold') == 1 and "final words" not in heard
     unsubscribed = cluster.calls(run, task="other")[-1]
     assert "Acme" not in unsubscribed.text and "publish_finding" not in unsubscribed.tools
+
+
+def test_proposals_that_reuse_an_id_each_count_towards_max_tasks(cluster):
+    turns = [propose("next", goal=f"Read file {n}") for n in (1, 1, 2, 3)]
+    plan = plan_of({"a": {"fan_out": True}})
+    result = cluster.run(plan=plan, script=in_turn(a=[*turns, "done"]), limits={"max_tasks": 2})
+    assert [task.goal for task in result.tasks[1:]] == ["Read file 1", "Read file 2"]
+    assert "over max_tasks" in cluster.calls(result, task="a")[-1].tool_results[3]
+
+
+def test_an_empty_proposal_leaves_the_plan_as_it_is(cluster):
+    plan = {**plan_of({"a": {"fan_out": True}}), "report": "a"}
+    result = cluster.run(plan=plan, script=in_turn(a=[propose(), "nothing found"]))
+    assert (result.report, result.history) == ("nothing found", [])
+
+
+def test_a_revision_keeps_the_wait_for_follow_ups_proposed_while_the_planner_thought(cluster):
+    found, thinking = cluster.gate(), cluster.gate()
+    revised = plan_of({"detour": [], "sum": ["find", "detour"]})
+    script = in_turn(find=[after(found, propose("x")), "done"], broken=[REFUSAL], plan=[after(thinking, revised)])
+    plan = plan_of({"find": {"role": "scout"}, "broken": [], "sum": ["find", "broken"]})
+    run = cluster.submit(plan=plan, script=script, limits={"max_replans": 1})
+    wait_until(lambda: cluster.calls(run, "plan") and cluster.calls(run, task="find"))
+    found.set()
+    wait_until(lambda: "x" in statuses(run.status()))
+    thinking.set()
+    assert by_id(run.result(timeout=60))["sum"].depends_on == ["find", "detour", "x"]
+    assert cluster.calls(run, "plan")[0].task_id == ""
+
+
+def test_a_reused_proposer_brings_its_follow_ups_and_a_changed_one_does_not(cluster):
+    graph = {"find": {"role": "scout"}, "sum": ["find"]}
+    first = cluster.run(plan=plan_of(graph), script=in_turn(find=[propose("x", "y"), "done"], y=[REFUSAL]))
+    second = cluster.run(plan=plan_of(graph), after=first.run_id)
+    assert [call.task_id for call in cluster.calls(second, "work")] == ["y", "sum"]
+    assert "output of x" in cluster.calls(second, task="sum")[0].text
+    third = cluster.run(plan=plan_of(graph), after=second.run_id)
+    assert (len(third.tasks), cluster.calls(third, "work")) == (4, [])
+    changed = cluster.run(plan=plan_of({**graph, "find": {"role": "plain"}}), after=third.run_id)
+    assert [call.task_id for call in cluster.calls(changed, "work")] == ["find", "sum"]

@@ -32,3 +32,8 @@ def test_a_roll_up_of_two_thousand_tickets_has_exact_counts(cluster):
     assert json.loads(result.report) == json.loads(by_id(result)["by_code"].output) == expected
     assert not cluster.calls(run, task="by_function")
     assert len(cluster.calls(run, task="by_code")[0].text) < 4_000
+
+
+def test_an_empty_output_reaches_its_dependents_as_text(cluster):
+    plan = [{"id": "a", "goal": "Hush", "role": "silent"}, {"id": "b", "goal": "Echo", "role": "echo", "deps": "a"}]
+    assert cluster.run(plan=plan).tasks[1].output == "{'a': ''}"

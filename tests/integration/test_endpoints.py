@@ -84,11 +84,21 @@ def test_a_budget_is_a_ceiling_with_forty_tasks_in_flight_and_resume_can_raise_i
     result = run.result(timeout=90)
     assert sum(len(call.text) // 2 + 200 for call in cluster.calls(run)) <= 16_000
     assert result.status == "partial" and "budget" in result.missing_tasks[0].reason
-    assert "the report" in result.report or "output of" in result.report
+    assert result.report.startswith("the report")
 
     run.resume(limits={"run_tokens": 100_000})
     assert run.result(timeout=90).status == "succeeded"
     assert len(cluster.calls(run, "work")) == 40
+
+
+def test_summaries_leave_the_merge_its_share_of_the_budget(cluster):
+    def script(call):
+        usage = {"prompt_tokens": len(call.text) // 2, "completion_tokens": 1000}
+        return Turn({"content": "word " * 450 if call.purpose == "work" else default_answer(call)}, usage=usage)
+
+    result = cluster.run(plan=plan_of({f"t{n}": [] for n in range(14)}), script=script, limits={"run_tokens": 20_000})
+    assert result.status == "partial" and result.report.startswith("the report")
+    assert not cluster.calls(result, "summarize")
 
 
 def test_a_dollar_limit_with_an_unknown_price_is_a_settings_error(cluster, monkeypatch):

@@ -160,3 +160,25 @@ def test_a_follow_up_with_a_plan_reuses_the_unchanged_tasks_that_succeeded(clust
     result = cluster.run(plan=plan_of({**graph, "edited": {"context": "new"}}), after=first.run_id)
     assert sorted(call.task_id for call in cluster.calls(result, "work")) == ["below", "edited", "failed"]
     assert (result.status, by_id(result)["same"].output) == ("succeeded", "output of same")
+
+
+def test_a_follow_up_keeps_which_code_an_earlier_task_runs(cluster):
+    script = in_turn(intent=[intent("write_and_run_code")], work=["```python\nprint(6 * 7)\n```"])
+    first = cluster.run("Compute it", script=script)
+    run = cluster.submit("now explain it", after=first.run_id)
+    run.result(timeout=60)
+    run.resume("run_code")
+    assert by_id(run.result(timeout=60))["run_code"].output.strip() == "42"
+
+
+def test_an_edit_of_a_supplied_plan_cannot_depend_on_an_earlier_task_that_it_leaves_out(cluster):
+    first = cluster.run(plan=plan_of({"a": []}))
+    run = cluster.submit(plan=plan_of({"b": []}), after=first.run_id, hold=True)
+    run.result(timeout=60)
+    with pytest.raises(ValueError, match="unknown task 'a'"):
+        run.approve(plan=plan_of({"b": ["a"]}))
+
+
+def test_a_comparison_of_one_entity_is_planned_by_template_too(cluster):
+    result = cluster.run("Study Acme", script=in_turn(intent=[intent("research_and_compare", "Acme")]))
+    assert purposes(cluster, result) == ["intent", "work", "merge"]

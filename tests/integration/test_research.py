@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from fleet.testing.endpoint import call_tool
+from fleet.testing.endpoint import Turn, call_tool
 from tests.services.site import Site
 from tests.support.cluster import ROOT, Cluster, plan_of
-from tests.support.scripts import OUTAGE, REFUSAL, in_turn
+from tests.support.scripts import OUTAGE, REFUSAL, after, in_turn
 from tests.support.servers import require_program
 from tests.support.waiting import wait_until
 
@@ -65,6 +65,7 @@ def test_a_run_researches_adds_draws_and_cites_and_the_next_one_recalls(cluster,
         read=[call_tool("web_search", query="acme kettles"), call_tool("fetch_url", url=page), CONCLUSION],
         draw=[call_tool("sums__add", a=410, b=630), call_tool("run_python", code=CHART), lambda c: c.tool_results[0]],
         merge=["Acme sold 1,040 kettles. ![Sales](kettles.png)"],
+        summarize=[lambda call: CONCLUSION if call.task_id == "read" else None],
     )
     plan = plan_of({"read": [], "draw": {"role": "executor", "depends_on": ["read"]}})
     first = settled(cluster, plan=plan, script=script, scope="acme")
@@ -96,12 +97,29 @@ def test_memory_keeps_conclusions_and_causes_but_no_rejected_draft(cluster):
     plan = plan_of({"a": {"role": "picky"}, "b": [], "c": {"role": "forgetful"}, "long": []})
     verdicts = [{"approved": False, "feedback": "No."}, {"approved": True}]
     long = "Teapots are round. " * 200
-    script = in_turn(a=["Rejected guess", "Accepted fact"], review=verdicts, b=[REFUSAL], long=[long])
+    echo = [lambda call: None if call.task_id in ("long", "") else call.body["messages"][-1]["content"]]
+    script = in_turn(a=["Rejected guess", "Accepted fact"], review=verdicts, b=[REFUSAL], long=[long], summarize=echo)
     result = settled(cluster, plan=plan, script=script, scope="drafts")
     memory = "\n".join(remembered(cluster, "drafts"))
     assert "Accepted fact" in memory and "this request is wrong" in memory and "a summary" in memory
     assert "Rejected guess" not in memory and "output of c" not in memory
     assert cluster.fleet.get(result.run_id).status().usage.requests == len(cluster.calls(result))
+
+
+def test_a_conclusion_that_outlasts_its_run_is_charged_what_it_used(cluster):
+    gate, reply = cluster.gate(), Turn({"content": "Fine."}, usage={"prompt_tokens": 100, "completion_tokens": 10})
+    concluding = cluster.gate()
+    script = in_turn(
+        a=[reply],
+        summarize=[lambda call: concluding.set() or after(gate, reply)(call)],
+        merge=[after(concluding, reply)],
+    )
+    run = cluster.submit(plan=plan_of({"a": []}), script=script, scope="late")
+    assert run.result(timeout=100).status == "succeeded"
+    gate.set()
+    wait_until(lambda: not run.has_chores())
+    usage = run.status().usage
+    assert (usage.requests, usage.input_tokens, usage.output_tokens) == (3, 300, 30)
 
 
 def test_a_memory_fault_does_not_fail_the_run(cluster):

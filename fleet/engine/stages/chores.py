@@ -8,6 +8,7 @@ from fleet.agents.conclusion import conclude
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.stages.outcome import Ending, finish
 from fleet.errors import RunNotFound
+from fleet.models.budget import charge_lost
 from fleet.states import TaskStatus
 from fleet.store.records import NOTIFY_STEP, REMEMBER_STEP
 
@@ -44,6 +45,8 @@ def _notify(step: LeasedStep) -> Ending:
 def _remember(step: LeasedStep, task_id: str) -> None:
     services = step.services
     step.task_id = task_id
+    if step.state.taken_over:  # the run may have ended, and then nothing else would
+        step.read(partial(charge_lost, services.redis, services.keys, step.run_id))
     for ended in step.read(partial(step.reader.dependencies, [task_id])):
         if ended.step.status not in (TaskStatus.SUCCEEDED, TaskStatus.FAILED):
             return  # resumed meanwhile

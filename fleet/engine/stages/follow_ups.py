@@ -22,7 +22,8 @@ def accept(step: LeasedStep, proposer: Task, proposed: list[dict[str, Any]]) -> 
     tasks = _read(step, proposer, proposed)
     change_for(step, proposer, [{"tasks": proposed}], step.read(partial(step.reader.snapshot, outputs=False)))
     most = step.request.limits.max_tasks
-    left = step.write("reserve_tasks", name=" ".join(task.task_id for task in tasks), count=len(tasks), most=most)
+    name = " ".join(task.task_id for task in tasks)
+    left = step.write("reserve_tasks", name=name, content=str(proposed), count=len(tasks), most=most)
     if left is not True:
         raise PlanError(f"That is over max_tasks ({most}): there is room for {left} more. Group the work.")
     return len(tasks)

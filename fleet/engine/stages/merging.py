@@ -72,4 +72,4 @@ def _rests_on_the_model(step: LeasedStep, now: Snapshot) -> bool:
         return False
     if any(now.tasks[task_id].context is not None for task_id in research):
         return False
-    return set(tool_names(step, step.services.roles["researcher"])) <= _NO_SEARCH
+    return set(tool_names(step, step.services.roles["researcher"], {})) <= _NO_SEARCH

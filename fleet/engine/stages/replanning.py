@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.agents.attempts import Failed
 from fleet.agents.planner import revise_plan
-from fleet.engine.changes import Change
+from fleet.engine.changes import Change, after_follow_ups
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.stages.follow_ups import check
 from fleet.engine.stages.surroundings import briefing
@@ -40,7 +40,7 @@ def _ask(step: LeasedStep, task: Task, reason: str) -> dict[str, Any]:
         for task_id, state in now.steps.items()
         if task_id in now.tasks
     }
-    plan = Plan(goal=step.request.goal, tasks=tuple(now.tasks.values()))
+    plan = Plan(goal=step.request.goal, tasks=tuple(now.tasks.values()), report=now.state.report_task)
     try:
         known = briefing(step)
         if known.max_tasks:  # a supplied plan's own tasks are not made by a model
@@ -48,7 +48,8 @@ def _ask(step: LeasedStep, task: Task, reason: str) -> dict[str, Any]:
         tasks = revise_plan(step, known, plan=plan, statuses=statuses, failed=task.task_id, reason=reason)
     except (FleetError, ModelError) as error:
         return {"error": step.services.redact(str(error))}
-    return {"replaces": unstarted, "tasks": [each.model_dump(mode="json") for each in tasks]}
+    dumped = [each.model_dump(mode="json") for each in tasks]
+    return {"replaces": unstarted, "tasks": dumped, "seen_proposers": list(now.follow_ups())}
 
 
 def _change(revision: dict[str, Any], reason: str, now: Snapshot) -> Change | None:
@@ -56,7 +57,10 @@ def _change(revision: dict[str, Any], reason: str, now: Snapshot) -> Change | No
         raise PlanError(revision["error"])
     # What has started while the planner was thinking stays as it is.
     replaced = {i for i in revision["replaces"] if i in now.tasks and now.steps[i].is_unstarted}
-    tasks = {task.task_id: task for task in map(Task.model_validate, revision["tasks"])}
+    # The planner could not know of follow-ups that were proposed meanwhile.
+    seen = revision.get("seen_proposers", ())
+    unseen = {proposer: ids for proposer, ids in now.follow_ups().items() if proposer not in seen}
+    tasks = {task.task_id: after_follow_ups(task, unseen) for task in map(Task.model_validate, revision["tasks"])}
     put = [task for i, task in tasks.items() if i not in now.tasks or (i in replaced and task != now.tasks[i])]
     remove = [task_id for task_id in now.tasks if task_id in replaced and task_id not in tasks]
     if not put and not remove:

@@ -2,20 +2,27 @@
 
 import json
 import logging
+import random
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from fleet.agents.asking import backoff
 from fleet.agents.briefing import Briefing, Earlier, RoleCard
 from fleet.agents.templates import BUILT_IN_TEMPLATES
 from fleet.engine.leased_step import LeasedStep
 from fleet.files.workspace import Workspace
+from fleet.models.errors import TryLater
 from fleet.names import load_object
 from fleet.settings import Role
 from fleet.tools.definition import ToolError
 from fleet.tools.toolbox import RUN_TOOLS
 
 log = logging.getLogger(__name__)
+
+# A server that hangs has held the planner up for its start_timeout already.
+_RETRY_SECONDS = 10
 
 
 def workspace(step: LeasedStep) -> Workspace:
@@ -43,18 +50,28 @@ def workspace(step: LeasedStep) -> Workspace:
     )
 
 
-def tool_names(step: LeasedStep, role: Role) -> list[str]:
+def tool_names(step: LeasedStep, role: Role, faults: dict[str, Exception]) -> list[str]:
     """What the role really has here."""
-    try:
-        own = list(step.services.toolbox.for_role(role))
-    except ToolError as error:
-        log.warning("The tools of %s are out of reach: %s", role.name, error)
-        own = []
-    return [*own, *(name for name in role.tools if isinstance(name, str) and name in RUN_TOOLS)]
+    recalls = step.services.settings.memory.enabled and "read" in role.shared_memory
+    of_the_run = RUN_TOOLS if recalls else RUN_TOOLS - {"search_memory"}
+    own = step.services.toolbox.within_reach(role, faults)
+    return [*own, *(name for name in role.tools if isinstance(name, str) and name in of_the_run)]
 
 
-def role_tools(step: LeasedStep) -> dict[str, list[str]]:
-    return {role.name: tool_names(step, role) for role in step.services.roles.values() if role.takes_tasks}
+def role_tools(step: LeasedStep, *, retries: int = 0) -> dict[str, list[str]]:
+    """Without the tools of a server that stays down, since the run may not need them."""
+    roles = [role for role in step.services.roles.values() if role.takes_tasks]
+    started = time.monotonic()
+    for attempt in range(1, retries + 2):
+        faults: dict[str, Exception] = {}
+        tools = {role.name: tool_names(step, role, faults) for role in roles}
+        is_down = any(isinstance(fault, ToolError) for fault in faults.values())
+        if not is_down or attempt > retries or time.monotonic() - started > _RETRY_SECONDS:
+            break
+        step.sleep(backoff(attempt, TryLater(""), random.random))
+    for fault in faults.values():
+        log.warning("Going on without some tools: %s", step.services.redact(str(fault)))
+    return tools
 
 
 def briefing(step: LeasedStep) -> Briefing:
@@ -63,10 +80,11 @@ def briefing(step: LeasedStep) -> Briefing:
     folder = workspace(step)
     folder.require()
     templates = {template.name: template for template in (*BUILT_IN_TEMPLATES, *services.templates)}
+    tools = role_tools(step, retries=planner.retries)
     return Briefing(
         goal=step.request.whole_goal,
         planner=planner,
-        roles=[RoleCard(name, services.roles[name].instructions, tools) for name, tools in role_tools(step).items()],
+        roles=[RoleCard(name, services.roles[name].instructions, names) for name, names in tools.items()],
         templates=list(templates.values()),
         listing=step.once("listing", lambda: step.read(folder.listing)),
         max_tasks=step.request.limits.max_tasks,

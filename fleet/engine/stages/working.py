@@ -1,9 +1,11 @@
 """The step that does one task of the plan."""
 
+import random
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from fleet.agents.asking import backoff
 from fleet.agents.attempts import Failed
 from fleet.agents.inputs import Input
 from fleet.agents.work import Assignment, do_task
@@ -15,6 +17,7 @@ from fleet.engine.stages.run_tools import run_tools
 from fleet.engine.stages.surroundings import output_check, recall, workspace
 from fleet.errors import PlanError
 from fleet.files.entry import Entry
+from fleet.models.errors import TryLater
 from fleet.plans.schema import Task
 from fleet.settings import Role
 from fleet.states import TaskStatus
@@ -31,8 +34,8 @@ def work_on_task(step: LeasedStep) -> Ending:
     role = step.services.roles[task.role]
     remember = step.services.settings.memory.enabled and "write" in role.shared_memory and role.function is None
     ending = partial(_end, step, remember=remember or None)
-    job = _assignment(step, task, role)
     try:
+        job = _assignment(step, task, role)
         done = do_task(step, job)
     except Failed as failed:
         revise = replanning.revision_after(step, task, failed)
@@ -41,7 +44,8 @@ def work_on_task(step: LeasedStep) -> Ending:
     details = stated(model=history.model, sources=history.sources or None)
     if job.tools.keys() & {"write_file", "run_python"} and (files := _files_written(step, task)):
         details["files"] = files
-    revise = partial(follow_ups.change_for, step, task, history.proposals) if history.proposals else None
+    proposals = [proposal for proposal in history.proposals if proposal["tasks"]]
+    revise = partial(follow_ups.change_for, step, task, proposals) if proposals else None
     return ending(TaskStatus.SUCCEEDED, revise, details, output=step.services.redact(done.output))
 
 
@@ -105,12 +109,17 @@ def _assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
 
 
 def _tools(step: LeasedStep, task: Task, role: Role) -> dict[str, Tool]:
-    try:
-        own = step.services.toolbox.for_role(role)
-    except ToolError as error:
-        raise Failed(str(error), cause="outage") from None
-    allowed = {name: tool for name, tool in own.items() if task.tools is None or name in task.tools}
-    return allowed | run_tools(step, task, role)
+    """An MCP server that is down is tried again, as a model's endpoint is."""
+    number = 0
+    while True:
+        number += 1
+        try:
+            with step.attempt(number, seconds=0):
+                return step.services.toolbox.for_task(role, task.tools) | run_tools(step, task, role)
+        except ToolError as error:
+            if number > role.retries:
+                raise Failed(str(error), cause="outage") from None
+        step.sleep(backoff(number, TryLater(""), random.random))
 
 
 def _inputs(step: LeasedStep, task: Task) -> list[Input]:

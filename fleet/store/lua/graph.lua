@@ -148,7 +148,7 @@ local function apply_change(run, change, by)
   end
   for _, task in ipairs(change.tasks) do
     local step = start_epoch(run, task.id, 'task', task.role, task.keep_journal)
-    step.single_try, step.proposer = task.single_try, step.proposer or (step.epoch == 1 and by or nil)
+    step.single_try, step.proposer = task.single_try, step.proposer or task.proposer or (step.epoch == 1 and by or nil)
     redis.call('HSET', key(run, 'specs'), task.id, task.spec)
     if task.outcome then record_outcome(run, step, task.outcome) end
   end

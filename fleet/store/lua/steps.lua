@@ -115,11 +115,18 @@ end)
 
 -- Room in max_tasks for follow-up tasks. Returns true, or else how much room is left.
 operations.reserve_tasks = with_claim(function(run, step)
-  local state, name = run.state, redis.sha1hex(args.name)
+  local state, name, journal = run.state, redis.sha1hex(args.name), step.first_entry .. '/'
+  local holder = journal .. redis.sha1hex(args.content or '')
   step.proposed = step.proposed or {}
-  if step.proposed[name] then return true end
-  if args.most > 0 and state.made + args.count > args.most then return math.max(args.most - state.made, 0) end
-  step.proposed[name], state.made = args.count, state.made + args.count
+  -- The same ids take over the room that they had before a resume, but not that of another proposal since.
+  while step.proposed[name] ~= holder and string.sub(step.proposed[name] or '', 1, #journal) == journal do
+    name = redis.sha1hex(name)
+  end
+  if not step.proposed[name] then
+    if args.most > 0 and state.made + args.count > args.most then return math.max(args.most - state.made, 0) end
+    state.made = state.made + args.count
+  end
+  step.proposed[name] = holder
   touch(run, step)
   return true
 end)
