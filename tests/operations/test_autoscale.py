@@ -10,6 +10,7 @@ from fleet.cli import cli
 from fleet.deploy.scaling import Policy
 from tests.operations.rig import depth, held_by
 from tests.support.cluster import Cluster, plan_of
+from tests.support.servers import RedisServer
 from tests.support.waiting import wait_until
 
 POLICY = Policy(most=4, least=1, concurrency=10, scale_down_seconds=30)
@@ -107,3 +108,24 @@ def test_a_goal_runs_from_zero_a_dead_worker_is_replaced_and_none_outlives_a_kil
     assert children
     supervisor.send_signal(signal.SIGKILL)
     wait_until(lambda: all(map(is_gone, children)))
+
+
+@pytest.mark.slow
+def test_the_supervisor_sits_out_an_outage_and_a_second_signal_kills_what_the_first_waits_for(tmp_path):
+    with RedisServer(tmp_path) as server, Cluster(server.url, tmp_path) as cluster:
+        supervisor = cluster.start_worker("coder", "--autoscale", "1,1", wait=False)
+        before = wait_until(lambda: workers_of(cluster, "control") and workers_of(cluster, "coder"), timeout=90)
+        server.kill()
+        wait_until(lambda: "the workers stay as they are" in supervisor.log.read_text())
+        server.start()
+        cluster.fleet.close()
+        run = cluster.submit(plan=plan_of({"a": []}, role="coder"), script=held_by(cluster.gate()))
+        wait_until(lambda: cluster.calls(run) and workers_of(cluster, "coder") == before)
+
+        children = psutil.Process(supervisor.pid).children(recursive=True)
+        supervisor.send_signal(signal.SIGINT)
+        wait_until(lambda: not cluster.fleet.workers())
+        assert supervisor.poll() is None
+        supervisor.send_signal(signal.SIGINT)
+        assert supervisor.wait(30) == 0
+        wait_until(lambda: all(map(is_gone, children)))
