@@ -98,7 +98,7 @@ def _reading_tools(job: Assignment) -> dict[str, Tool]:
     toolbox, reviewer = job.toolbox, job.reviewer
     return {
         name: tool
-        for name, tool in toolbox.for_role(reviewer).items()
+        for name, tool in toolbox.within_reach(reviewer, {}).items()
         if name not in _WRITING_TOOLS and not tool.unsafe and not toolbox.needs_approval(reviewer, tool)
     }
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 # Valid in allow-lists, and supplied by the agent loop.
 RUN_TOOLS = {"read_reference", "propose_tasks", "publish_finding", "write_note", "read_notes", "search_memory"}
 BUILT_IN_TOOLS = {"list_files", "read_file", "write_file", "search_files", "run_python", "fetch_url", "web_search"}
+# Shortening an MCP tool's name never changes this much of its start.
+_UNCUT_CHARS = 50
 
 
 class Toolbox:
@@ -78,6 +80,28 @@ class Toolbox:
             self._by_role[role.name] = (role.tools, tools)
         return dict(tools)
 
+    def for_task(self, role: Role, names: Collection[str] | None) -> dict[str, Tool]:
+        """The role's tools, narrowed to `names`. An MCP server is asked only if one of them is its tool."""
+        if names is None or not any(map(self._server, role.tools)):
+            return {name: tool for name, tool in self.for_role(role).items() if names is None or name in names}
+        self.check(role)
+        wanted = {*names, *(tool.name for name in names if self._server(name) for tool in self._resolve(name))}
+        needed = (each for each in role.tools if any(self._may_give(each, name) for name in wanted))
+        return {tool.name: tool for reference in needed for tool in self._resolve(reference) if tool.name in wanted}
+
+    def within_reach(self, role: Role, faults: dict[str, Exception]) -> dict[str, Tool]:
+        """The role's tools that work here now. `faults` gains the others' causes, and what it names is not tried."""
+        tools: dict[str, Tool] = {}
+        for reference in role.tools:
+            if (source := self._server(reference) or str(reference)) not in faults:
+                try:
+                    tools |= {tool.name: tool for tool in self._resolve(reference)}
+                except ToolError as error:
+                    faults[source] = error
+                except SettingsError as error:
+                    faults[str(reference)] = error
+        return tools
+
     def names(self, role: Role) -> list[str] | None:
         """The role's allow-list, without connecting to anything. None if only an MCP server can tell."""
         return None if any(map(self._server, role.tools)) else [self._name(reference) for reference in role.tools]
@@ -86,6 +110,7 @@ class Toolbox:
         return any(
             tool.name in ([t.name for t in self._resolve(name)] if self._server(name) else [self._name(name)])
             for name in role.approve
+            if self._may_give(name, tool.name)
         )
 
     def call(self, tool: Tool, arguments: Mapping[str, Any], context: ToolContext) -> ToolResult:
@@ -156,6 +181,14 @@ class Toolbox:
         server = reference.partition(".")[0]
         return server if server in self._settings.mcp else None
 
+    def _may_give(self, reference: Reference, name: str) -> bool:
+        """False only for an MCP server that no tool of this name can come from."""
+        if not (server := self._server(reference)):
+            return True
+        from fleet.tools.mcp import model_name
+
+        return name.startswith(model_name(server, "")[:_UNCUT_CHARS])
+
     def _resolve(self, reference: Reference) -> list[Tool]:
         if not isinstance(reference, str) or ":" in reference:
             return [as_tool(_load(reference))]
@@ -163,6 +196,8 @@ class Toolbox:
             return self._from_server(server, reference.partition(".")[2])
         if reference in RUN_TOOLS:
             return []
+        if reference not in BUILT_IN_TOOLS:
+            raise SettingsError(f"There is an {unknown_name('tool', reference, BUILT_IN_TOOLS)}.")
         if reference not in self._built_in:
             self._built_in.setdefault(reference, self._make(reference))
         return [tool] if (tool := self._built_in[reference]) else []
