@@ -9,14 +9,14 @@ from typing import Any, cast
 from fleet.agents.asking import ask_json, ask_text, conversation
 from fleet.agents.figures import untraced_figures
 from fleet.agents.levels import Levels
-from fleet.agents.material import Finished, Part, key_for
+from fleet.agents.material import Finished, Part, excerpt, key_for
 from fleet.agents.prompts import render
 from fleet.agents.report_text import fenced_json, outputs_under_goals, with_appendix
 from fleet.agents.step import Step
 from fleet.agents.streaming import StreamedStep
 from fleet.agents.summaries import Summarizer
 from fleet.agents.wording import wording_for
-from fleet.models.errors import BadReply, ModelError
+from fleet.models.errors import BadReply, BudgetSpent, ModelError
 from fleet.models.exchange import Request
 from fleet.models.structured import parse_json
 from fleet.plans.json_schema import schema_errors
@@ -24,6 +24,9 @@ from fleet.results import MissingTask
 from fleet.settings import Role
 
 __all__ = ["Finished", "Report", "write_report"]
+
+# A merge of less than this from each output would say less than the outputs do.
+_LEAST_EXCERPT_CHARS = 60
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,35 @@ class _Merge:
     schema: dict[str, Any] | None
     check_output: Callable[[Any], Any] | None
     earlier_report: str | None
+    most_missing: int = 20
 
     def write(self) -> Report:
         summarizer = Summarizer(self.step, self.merger, self.goal)
         parts = [Part(self.earlier_report, is_earlier_report=True)] if self.earlier_report else []
         parts += summarizer.parts(self.finished)
-        report = Levels(self.step, self.merger, self.goal).merge(
-            parts, self._text if self.schema is None else self._value
-        )
+        try:
+            report = Levels(self.step, self.merger, self.goal).merge(
+                parts, self._text if self.schema is None else self._value
+            )
+        except BudgetSpent:
+            if self.schema is not None:  # a program could not tell a value made from excerpts from a whole one
+                raise
+            report = replace(self, most_missing=1)._within_budget(parts)
         return replace(report, warnings=summarizer.warnings() + report.warnings)
+
+    def _within_budget(self, parts: list[Part]) -> Report:
+        """From ever shorter excerpts, until what is left of the budget covers the request."""
+        most = longest = max(len(part.text) for part in parts)
+        while True:
+            cut = [part if part.is_earlier_report else replace(part, text=excerpt(part.text, most)) for part in parts]
+            try:
+                report = self._text(cut)
+            except BudgetSpent:
+                if (most := most // 2) < _LEAST_EXCERPT_CHARS:
+                    raise
+            else:
+                warning = f"The budget let the merge see only {most:,} characters of each output."
+                return replace(report, warnings=[warning, *report.warnings]) if most < longest else report
 
     def value_in(self, output: str | None) -> Report | None:
         """The typed result, if the task that writes the report has already given it."""
@@ -127,7 +150,8 @@ class _Merge:
 
     def _request(self, prompt: str, parts: list[Part]) -> Request:
         system = render(prompt, instructions=self.merger.instructions, schema=self.schema)
-        user = render("merge_request", goal=self.goal, parts=parts, missing=self.missing, revises=self.earlier_report)
+        missing = {"missing": self.missing, "most_missing": self.most_missing}
+        user = render("merge_request", goal=self.goal, parts=parts, revises=self.earlier_report, **missing)
         return Request(role=self.merger, purpose="merge", messages=conversation(system, user), schema=self.schema)
 
     def _of_the_right_type(self, value: Any) -> Any:

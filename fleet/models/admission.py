@@ -162,19 +162,20 @@ class Admission:
     def _wait(self, terms: dict[str, Any], line: Line, reply: dict[str, Any]) -> dict[str, Any]:
         """A call that waits for its run's budget steps out of the endpoint's line, so that it holds up no other run."""
         caller, first_in_run = self._order.caller, False
+        first = caller.under_way and has_budget(caller)
         with caller.waiting(), ExitStack() as stack:
             self._waiting = True
             stack.callback(setattr, self, "_waiting", False)
             while reply["verdict"] != "go":
                 if reply["verdict"] == "quota":
-                    with line.turn(terms["flows"]):
+                    with line.turn(terms["flows"], first=first):
                         while (reply := self._ask(terms, None))["verdict"] == "quota":
                             time.sleep(reply["seconds"] + 0.001)
                     continue
                 if first_in_run:
                     time.sleep(BUDGET_POLL_SECONDS)
                 else:
-                    stack.enter_context(self._accounts.line("budget", caller.run_id).turn())
+                    stack.enter_context(self._accounts.line("budget", caller.run_id).turn(first=first))
                     first_in_run = True
                 reply = self._ask(terms, line)
         return reply

@@ -43,6 +43,8 @@ class Caller:
     run_usd: float = 0
     # Calls for the report may spend what the others must keep back.
     for_report: bool = False
+    # Its task has paid for a reply already, which is wasted if the budget ends before the task does.
+    under_way: bool = False
     # Entered around each wait for quota, budget or Redis, which keeps it off the caller's clock.
     waiting: Callable[[], AbstractContextManager[object]] = nullcontext
     # Entered as well when the call has its reply, which giving up the wait would throw away.

@@ -22,13 +22,17 @@ class Line:
         return self._holder is not None
 
     @contextmanager
-    def turn(self, path: Sequence[Hashable] = ()) -> Iterator[None]:
+    def turn(self, path: Sequence[Hashable] = (), *, first: bool = False) -> Iterator[None]:
+        """With `first`, ahead of the others that wait on the same path."""
         mine = threading.Event()
         try:
             with self._guard:
                 branch = self._waiting
-                for name in (*path, mine):
+                for name in path:
                     branch = branch.setdefault(name, {})
+                branch[mine] = {}
+                for other in list(branch)[:-1] if first else ():
+                    branch[other] = branch.pop(other)
                 if self._holder is None:
                     self._hand_on()
             mine.wait()

@@ -174,3 +174,13 @@ def test_the_report_streams_in_batches_and_a_repair_starts_a_new_part(scripted):
         parts[data["part"]] = parts.get(data["part"], "") + text
     assert list(parts.values()) == texts
     assert len(step.events) < len(FILLER) // 16
+
+
+@pytest.mark.parametrize(("output", "is_cut"), [("Fine.", False), ("word " * 380, True)])
+def test_a_merge_that_the_budget_does_not_cover_is_made_from_less_material(scripted, output, is_cut):
+    step = scripted(merge=[cite], run_tokens=4000)
+    finished = [Finished(f"t{n}", "Study it", output) for n in range(6)]
+    missing = [MissingTask(task_id=f"m{n}", reason="The budget is spent. " * 8) for n in range(30)]
+    report = write(step, finished, missing=missing)
+    assert report.text.startswith("[t0] [t1] [t2] [t3] [t4] [t5]\n") and "`m29`" in report.text
+    assert (len(step.calls()), ["budget" in warning for warning in report.warnings]) == (1, [True] * is_cut)

@@ -220,3 +220,17 @@ def test_an_answered_error_frees_its_reservation(rig):
         model.ask(run_tokens=6000)
     model.ask(run_tokens=6000)
     assert model.calls[1].body["max_tokens"] == 4096
+
+
+def test_a_task_that_is_under_way_is_served_before_those_that_have_not_begun(rig):
+    release, calls = threading.Event(), []
+    model = rig(held_until(release, counted(10, 10)))
+    line = model.gateway._accounts.line("budget", "run")
+    calls.append(model.start(run_tokens=6000, task_id="in-flight"))
+    wait_until(lambda: model.calls)
+    for waiting, name in enumerate(["head", "new", "begun"]):
+        calls.append(model.start(run_tokens=6000, task_id=name, under_way=name == "begun"))
+        wait_until(lambda waiting=waiting: line.busy and len(line._waiting) == waiting)
+    release.set()
+    assert all(call.result(30) for call in calls)
+    assert [call.task_id for call in model.calls] == ["in-flight", "head", "begun", "new"]
