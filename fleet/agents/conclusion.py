@@ -5,11 +5,12 @@ import re
 from fleet.agents.asking import ask_text, conversation
 from fleet.agents.prompts import render
 from fleet.agents.step import Step
+from fleet.models.errors import ModelError
 from fleet.models.exchange import Request
 from fleet.plans.schema import Task
 from fleet.settings import Role
 
-# An output within both limits is a conclusion already.
+# An output within both limits can stand for its conclusion.
 SHORT_CHARS = 300
 MAX_SENTENCES = 3
 _GOAL_CHARS = 200
@@ -26,14 +27,20 @@ def conclude(step: Step, *, role: Role, task: Task, output: str | None, error: s
         # Whatever a failed task wrote was never accepted.
         return f"{goal}: failed. {_cut(error or 'No cause was recorded.', SHORT_CHARS)}"
     line = " ".join(output.split())
-    if len(line) <= SHORT_CHARS and _first_sentences(line) == line:
-        return f"{goal}: {line}" if line else ""
+    if not line:
+        return ""
     if len(output) > _QUOTED_CHARS:
         # Findings stand at the start or at the end.
         output = f"{output[: _QUOTED_CHARS // 2]}\n[…]\n{output[-_QUOTED_CHARS // 2 :]}"
     material = render("conclusion_material", goal=task.goal[:_QUOTED_CHARS], output=output)
     request = Request(role=role, purpose="summarize", messages=conversation(render("conclusion"), material))
-    return _cut(_first_sentences(" ".join(ask_text(step, "conclusion", request).split())), _CONCLUSION_CHARS)
+    try:
+        summary = ask_text(step, "conclusion", request)
+    except ModelError:
+        if len(line) > SHORT_CHARS or _first_sentences(line) != line:
+            raise
+        return f"{goal}: {line}"
+    return _cut(_first_sentences(" ".join(summary.split())), _CONCLUSION_CHARS)
 
 
 def _first_sentences(line: str) -> str:

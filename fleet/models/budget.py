@@ -53,5 +53,5 @@ def budget_spent(caller: Caller) -> BudgetSpent:
 
 
 def charge_lost(redis: Redis, keys: Keys, run_id: str) -> None:
-    """Charge in full whatever the run still has reserved."""
+    """Charge in full what the run has reserved for steps that no longer run."""
     run_script(redis, "lost", {"keys": ledger_keys(keys, run_id)})

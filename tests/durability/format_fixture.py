@@ -27,7 +27,7 @@ def store_runs(rig):
     def writing(call):
         if call.task_id == "a" and call.purpose == "work":
             return "The lighthouse is red." if call.tool_results else call_tool("write_file", path="a.txt", text="灯台")
-        return None
+        return "The lighthouse is red." if (call.task_id, call.purpose) == ("a", "summarize") else None
 
     def in_b(script):
         return lambda call: script(call) if call.task_id == "b" else None

@@ -1,6 +1,7 @@
 import pytest
 
 from fleet.agents.conclusion import conclude
+from fleet.models.errors import BudgetSpent
 from fleet.models.exchange import Reply
 from fleet.plans.schema import Task
 from fleet.settings import Role
@@ -13,6 +14,8 @@ class ScriptedStep:
 
     def complete(self, key, request):
         self.requests.append(request)
+        if isinstance(self.reply, Exception):
+            raise self.reply
         return Reply(text=self.reply, message={}, model="scripted")
 
 
@@ -20,10 +23,15 @@ def conclusion(step, output, error=None):
     return conclude(step, role=Role("writer"), task=Task(task_id="a", goal="Price Acme."), output=output, error=error)
 
 
-def test_a_short_output_is_kept_with_its_goal_without_a_call():
-    step = ScriptedStep()
+def test_a_short_output_is_summarized_too():
+    assert conclusion(ScriptedStep("Acme asks 40 dollars."), "Let me think: 4 x 10. So 40.") == "Acme asks 40 dollars."
+
+
+def test_only_a_short_output_stands_in_for_a_summary_that_fails():
+    step = ScriptedStep(BudgetSpent("spent"))
     assert conclusion(step, "40 dollars\na seat.") == "Price Acme: 40 dollars a seat."
-    assert not step.requests
+    with pytest.raises(BudgetSpent):
+        conclusion(step, "One. Two. Three. Four.")
 
 
 def test_a_failure_keeps_its_cause_and_never_its_draft():
