@@ -112,6 +112,8 @@ def as_error(fault: Fault, target: Target) -> ModelError:
     said = f"(HTTP {fault.status}): {fault.detail.rstrip('.')}"
     key = target.provider.key_source or "the endpoint's api_key_env"
     match fault.kind:
+        case Kind.DOWN if fault.wait and 0 < target.provider.options.give_up_after < fault.wait:
+            return Refused(f"the endpoint is unavailable, and asks for a wait of {fault.wait:.0f} s {said}")
         case Kind.DOWN | Kind.RATE:
             return TryLater(f"the endpoint is unavailable {said}", seconds=fault.wait or 0)
         case Kind.BAD_GENERATION:

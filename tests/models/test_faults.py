@@ -109,3 +109,8 @@ def test_a_request_that_cannot_pass_is_sent_once_and_its_error_holds_no_key(rig,
     assert KEY[:10] not in str(caught.value)
     assert len(model.calls) == 1
     assert model.usage.total.model_dump() == {"requests": 1, "input_tokens": 0, "output_tokens": 0, "cost_usd": None}
+
+
+def test_an_outage_that_asks_for_a_longer_wait_than_give_up_after_is_not_waited_for(rig):
+    with pytest.raises(Refused, match="wait of 86400 s"):
+        rig(error(503, "maintenance", {"retry-after": "86400"})).ask()
