@@ -8,10 +8,11 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from fleet.engine.services import Services
 from fleet.errors import Conflict, InputError, RedisUnavailable
+from fleet.frozen import describe_errors
 from fleet.models.usage import read_usage
 from fleet.plans.reading import dump_plan
 from fleet.plans.schema import Plan
@@ -39,6 +40,18 @@ def check_event_id(after: str | None) -> str | None:
 
 def is_at_rest(status: RunStatus) -> bool:
     return status.is_final or status == RunStatus.WAITING_INPUT
+
+
+def _typed(result: RunResult, model: type[BaseModel]) -> RunResult:
+    try:
+        return result.model_copy(update={"output": model.model_validate_json(json.dumps(result.output))})
+    except ValidationError as error:
+        warning = (
+            f"The value in the report does not fit {model.__name__}: {describe_errors(error)}. To have such a value "
+            "asked for again, submit with a model from a module that the workers can import."
+        )
+        status = RunStatus.PARTIAL if result.status == RunStatus.SUCCEEDED else result.status
+        return result.model_copy(update={"output": None, "status": status, "warnings": [*result.warnings, warning]})
 
 
 class Run:
@@ -73,8 +86,7 @@ class Run:
                 usage_by_model=usage.by_model,
             )
         if self._output_model and result.output is not None:
-            typed = self._output_model.model_validate_json(json.dumps(result.output))
-            return result.model_copy(update={"output": typed})
+            return _typed(result, self._output_model)
         return result
 
     def result(self, timeout: float | None = None) -> RunResult:

@@ -1,10 +1,12 @@
 """Which private workers are alive. A killed one would look alive in Redis until its heartbeat grew old."""
 
 import fcntl
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fleet.engine.output_models import handed_over
 from fleet.engine.services import Services
 from fleet.local.keeper import try_lock
 from fleet.store.connection import OUTAGES
@@ -34,8 +36,9 @@ def dead_lanes(home: Path) -> Iterator[str]:
 
 
 def forget_lane(services: Services, lane: str) -> None:
-    """Remove a private worker's heartbeat and its queues on the broker. Its runs keep all that they need."""
+    """Remove a private worker's heartbeat, its output models and its queues. Its runs keep all that they need."""
     prefix = services.settings.prefix
+    shutil.rmtree(handed_over(services.settings.model_copy(update={"lane": lane})), ignore_errors=True)
     with suppress(*OUTAGES):
         Overview(services.redis, services.keys, lane).forget_lane()
         if queues := list(services.redis.scan_iter(f"{prefix}:{lane}:broker:*", count=10_000)):

@@ -13,7 +13,9 @@ from typing import Any
 import cloudpickle
 
 from fleet.client import Fleet, load_app
+from fleet.engine.output_models import handed_over
 from fleet.errors import FleetError, SettingsError
+from fleet.settings import Settings
 
 _REMEDY = "Keep locks, connections and the like out of the script's globals, or move the function to a module."
 
@@ -39,6 +41,15 @@ def pack(fleet: Fleet, *, app: str | None) -> bytes:
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise SettingsError(f"A tool or template cannot be sent to the private worker: {error}. {_REMEDY}") from None
     return buffer.getvalue()
+
+
+def hand_over_model(settings: Settings, run_id: str, model: type) -> None:
+    """A model that cannot travel is still checked by its schema, and in full when the result is read."""
+    buffer = io.BytesIO()
+    with suppress(pickle.PicklingError, TypeError, AttributeError):
+        _Pickler(buffer).dump(model)
+        handed_over(settings).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (handed_over(settings) / run_id).write_bytes(buffer.getvalue())
 
 
 def unpack(parcel: bytes, changes: dict[str, Any]) -> Fleet:

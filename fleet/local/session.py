@@ -10,7 +10,7 @@ from typing import Any
 from fleet.client import Fleet
 from fleet.errors import RedisUnavailable, RunNotFound
 from fleet.local.lanes import dead_lanes, forget_lane, is_abandoned, marked_alive
-from fleet.local.parcel import pack
+from fleet.local.parcel import hand_over_model, pack
 from fleet.local.process import WorkerProcess
 from fleet.local.server import private_redis
 from fleet.models.endpoints import check_models
@@ -36,6 +36,8 @@ class PrivateFleet(Fleet):
     def start(self, submission: Submission) -> Run:
         check_models(self.settings, submission.model_roles, need_prices=bool(submission.request.limits.run_usd))
         self._touched.add(submission.run_id)
+        if submission.output_model and self._worker:
+            hand_over_model(self.settings, submission.run_id, submission.output_model)
         run = super().start(submission)
         if self._worker and self._worker.failure:
             raise self._worker.failure

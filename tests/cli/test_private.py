@@ -17,7 +17,8 @@ SCRIPT = """
 from __future__ import annotations
 
 import json
-from pydantic import BaseModel
+from datetime import date
+from pydantic import BaseModel, field_validator
 from fleet import Fleet, Role, Template
 
 print("The script runs")
@@ -25,6 +26,16 @@ PRICES = {"tea": 3}
 
 class Item(BaseModel):
     name: str
+
+class Order(BaseModel):
+    item: Item
+    day: date
+
+    @field_validator("item")
+    @classmethod
+    def is_sold(cls, item):
+        assert item.name in PRICES, "not sold here"
+        return item
 
 def price(item: Item) -> int:
     '''Look up a price.'''
@@ -35,6 +46,8 @@ template = Template("shop", "Prices", lambda goal, intent: {"tasks": [{"id": "as
 roles = [Role("researcher", tools=[price])]
 with Fleet.local(roles=roles, templates=[template], settings={"model": "chosen", "api_key": "sk-from-script"}) as fleet:
     print(fleet.submit("What does tea cost?").result().report)
+    order = fleet.submit("Order one", id="typed", output=Order).result().output
+    assert order == Order(item=Item(name="tea"), day=date(2030, 5, 1)), order
     fleet.submit("Left behind", id="left")
 """
 
@@ -98,6 +111,9 @@ def test_a_script_gives_its_own_functions_and_settings_to_the_worker(shell, endp
             hang.wait()
         if call.purpose == "intent":
             return {"intent": "shop"}
+        if call.run_id == "typed":
+            day = "2030-05-01" if "valid date" in call.text else "in May"
+            return {"item": {"name": "tea" if "not sold here" in call.text else "gin"}, "day": day}
         return f"It costs {call.tool_results[0]}" if call.tool_results else call_tool("price", item={"name": "tea"})
 
     endpoint.script = script
@@ -109,6 +125,7 @@ def test_a_script_gives_its_own_functions_and_settings_to_the_worker(shell, endp
         ("chosen", "Bearer sk-from-script")
     }
     assert not shell.processes()
+    assert not list(shell.folder.rglob("*.models"))
     assert shell("status", "left", "--json").json["status"] == "cancelled"
 
 

@@ -100,3 +100,12 @@ def test_a_figure_from_nowhere_gets_one_repair_and_is_then_listed(cluster):
     script = in_turn(a=["1040 sold, 1.2万 seen"], merge=["1. 1,040 sold of 12,000, or 77 a day"])
     result = cluster.run(plan=plan_of({"a": []}), script=script)
     assert (result.untraced_figures, len(cluster.calls(result, "merge"))) == (["77"], 2)
+
+
+def test_a_value_that_only_the_callers_own_class_refuses_raises_nothing(cluster):
+    class Unimportable(Verdict):
+        pass
+
+    script = in_turn(merge=[{"winner": "tea", "score": 9}])
+    result = cluster.run(plan=plan_of({"a": []}), output=Unimportable, script=script)
+    assert (result.status, result.output) == ("partial", None) and "starts with a capital" in result.warnings[0]

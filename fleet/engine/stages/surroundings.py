@@ -12,9 +12,9 @@ from fleet.agents.asking import backoff
 from fleet.agents.briefing import Briefing, Earlier, RoleCard
 from fleet.agents.templates import BUILT_IN_TEMPLATES
 from fleet.engine.leased_step import LeasedStep
+from fleet.engine.output_models import find_output_model
 from fleet.files.workspace import Workspace
 from fleet.models.errors import TryLater
-from fleet.names import load_object
 from fleet.settings import Role
 from fleet.tools.definition import ToolError
 from fleet.tools.toolbox import RUN_TOOLS
@@ -109,11 +109,8 @@ def search_memory(step: LeasedStep, query: str) -> str:
 
 
 def output_check(step: LeasedStep) -> Callable[[Any], object] | None:
-    """The validators of the caller's pydantic model, where this worker can import it. Its schema holds regardless."""
-    if not step.request.output_model:
-        return None
-    try:
-        model = load_object(step.request.output_model)
-    except Exception:
+    """The validators of the caller's pydantic model, where this worker can find it. Its schema holds regardless."""
+    model = find_output_model(step.services.settings, step.run_id, step.request.output_model)
+    if model is None:
         return None
     return lambda value: model.model_validate_json(json.dumps(value))

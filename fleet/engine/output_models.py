@@ -1,0 +1,25 @@
+"""Finding the pydantic model behind a run's output schema, for the sake of its validators."""
+
+import pickle
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from fleet.names import load_object
+from fleet.settings import Settings
+
+
+def handed_over(settings: Settings) -> Path:
+    """The folder in which a script leaves its models for its private worker, which cannot import the script."""
+    return settings.home / "redis" / f"{settings.lane}.models"
+
+
+def find_output_model(settings: Settings, run_id: str, reference: str | None) -> type[BaseModel] | None:
+    model: type[BaseModel] | None = None
+    with suppress(Exception):  # importing the caller's module may raise anything
+        if settings.lane and (path := handed_over(settings) / run_id).exists():
+            model = pickle.loads(path.read_bytes())
+        elif reference:
+            model = load_object(reference)
+    return model
