@@ -54,16 +54,17 @@ def remarks(result: RunResult) -> list[str]:
 
 
 def next_steps(result: RunResult) -> list[str]:
-    run = f"-- {result.run_id}" if result.run_id.startswith("-") else result.run_id
+    run = _arguments([result.run_id])
     lines = []
     if result.question:
         lines += [f"Question: {result.question}", f'  fleet answer {run} "your answer"']
     for approval in result.approvals:
         if approval.task_id is None:
-            lines += ["The plan waits for approval.", f"  fleet status {run} --plan", f"  fleet approve {run}"]
+            plan = _arguments([result.run_id], "--plan")
+            lines += ["The plan waits for approval.", f"  fleet status {plan}", f"  fleet approve {run}"]
             lines += [f"  fleet reject {run}"]
         else:
-            target = f"{run} {shlex.quote(approval.task_id)} --call {shlex.quote(approval.id)}"
+            target = _arguments([result.run_id, approval.task_id], "--call", approval.id)
             lines += [describe_call(approval), f"  fleet approve {target}", f"  fleet reject {target}"]
     if result.status.is_final and result.status is not RunStatus.SUCCEEDED:
         lines.append(f"To try the rest again: fleet resume {run}")
@@ -73,6 +74,11 @@ def next_steps(result: RunResult) -> list[str]:
 def describe_call(approval: Approval) -> str:
     """With its arguments whole, since a person must see exactly what they allow."""
     return f"Task {one_line(approval.task_id or '')} wants to call {approval.tool} with {json_text(approval.arguments)}"
+
+
+def _arguments(ids: list[str], *options: str) -> str:
+    """An id that starts with a dash must come after `--`, and options before it."""
+    return shlex.join([*options, "--", *ids] if any(each.startswith("-") for each in ids) else [*ids, *options])
 
 
 def _listed(names: list[str]) -> str:

@@ -12,9 +12,10 @@ from fleet.cli.connection import connected, is_private, load_fleet, opened_run
 from fleet.cli.follow import last_event
 from fleet.cli.options import limit_options
 from fleet.cli.text import json_option, show_json, tell
+from fleet.errors import Conflict
 from fleet.models.endpoints import check_models
 from fleet.plans.reading import read_plan
-from fleet.run import Run
+from fleet.run import Run, is_at_rest
 from fleet.submission import model_roles
 
 run_argument = click.argument("run_id", metavar="RUN")
@@ -94,7 +95,14 @@ def _move(run_id: str, act: Callable[[Run], None], *, as_json: bool, needs_model
         with connected(fleet, worker=True) as working:
             run = working.get(run_id)
             seen = last_event(run)
-            act(run)
+            try:
+                act(run)
+            except Conflict:
+                # A wait that turned out to have expired has set the run going, on this command's worker.
+                state = working.services.reader(run_id).state()
+                if state.lane == working.settings.lane and not is_at_rest(state.status):
+                    attend(working, run, as_json=as_json, after=seen)
+                raise
             code = attend(working, run, as_json=as_json, after=seen)
     sys.exit(code)
 

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from datetime import UTC, datetime
 
 import pytest
 
@@ -194,6 +195,14 @@ def test_a_held_plan_waits_with_no_process_and_approve_carries_it_on(shell):
     shell("run", "Compare A and B", "--hold", "--id", "one", code=4)
     assert not shell.processes()
     assert shell("approve", "one").out.startswith("The report\n")
+
+
+@pytest.mark.slow
+def test_an_approval_that_expired_with_no_worker_there_allows_nothing(shell, endpoint):
+    run = shell("run", "--plan", "plan.json", "--hold", "--approval-seconds", "4", "--id", "one", "--json", code=4).json
+    wait_until(lambda: datetime.now(UTC) > datetime.fromisoformat(run["approvals"][0]["expires_at"]))
+    late = shell("approve", "one", "--json", code=2)
+    assert "expired" in late.err and "Nobody approved" in late.json["error"] and not endpoint.calls
 
 
 @pytest.mark.slow

@@ -165,6 +165,14 @@ def test_an_approved_call_runs_and_its_file_can_be_saved(fleet, cluster, run_id)
     assert Path("out/note.txt").read_text() == "Mine"
 
 
+def test_the_suggested_command_works_for_an_id_that_starts_with_a_dash(fleet, cluster, run_id):
+    cluster.script = filing
+    Path("dash.yaml").write_text("- {id: -f, role: clerk, goal: File it}")
+    lines = fleet("run", "--plan", "dash.yaml", "--id", run_id, code=4).err.splitlines()
+    fleet(*next(line for line in lines if "fleet approve" in line).split()[1:])
+    assert fleet("result", run_id, "--wait", "--json").json["files"] == ["note.txt"]
+
+
 def test_a_rejection_tells_the_model_why(fleet, cluster, run_id):
     cluster.script = filing
     fleet("run", "--plan", "clerk.yaml", "--id", run_id, code=4)

@@ -42,7 +42,7 @@ local function fire_timers()
       expired[#expired + 1] = run_id
     else
       redis.call('ZREM', TIMERS, timer)
-      if kind == 'deadline' then meet_deadline(run) else decide(run, id, '{"expired":true}', 'nobody answered in time') end
+      if kind == 'deadline' then meet_deadline(run) else expire(run, id) end
     end
   end
   return expired

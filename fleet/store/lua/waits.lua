@@ -47,6 +47,16 @@ local function decide(run, id, decision, text)
   return true
 end
 
+local function expire(run, id)
+  decide(run, id, '{"expired":true}', 'nobody answered in time')
+end
+
 function operations.decide(run)
+  -- Timers fire only while there is a worker, so a late decision can come first.
+  local due = redis.call('ZSCORE', TIMERS, 'wait/' .. run.id .. '/' .. args.id)
+  if due and tonumber(due) <= now then
+    expire(run, args.id)
+    return false
+  end
   return decide(run, args.id, args.decision, args.text)
 end
