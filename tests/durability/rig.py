@@ -98,7 +98,7 @@ def _replanned(call):
 
 INTENT, PLAN, MERGE = ("intent", "", 0), ("plan", "", 0), ("merge", "", 0)
 A, A_AGAIN, B, C = ("work", "a", 0), ("work", "a", 1), ("work", "b", 0), ("work", "c", 0)
-REVIEW, SUMMARY, REPLAN = ("review", "a", 0), ("summarize", "", 0), ("plan", "a", 0)
+REVIEW, SUMMARY, REPLAN = ("review", "a", 0), ("summarize", "", 0), ("plan", "", 0)
 ONE, CHAIN, JOIN = {"a": []}, {"a": [], "b": ["a"]}, {"a": [], "b": [], "c": ["a", "b"]}
 STAGES = {
     "intent": Stage([INTENT, PLAN, A, MERGE], INTENT),
@@ -139,7 +139,7 @@ class Held:
 
     def assert_ends_whole(self, *, repeats_the_held_call):
         result, stage = self.run.result(timeout=90), self.stage
-        failed = ["a"] if REPLAN in stage.calls else []
+        failed = ["a"] if stage.script is _replanned else []
         assert [task.task_id for task in result.missing_tasks] == failed
         assert result.report.startswith("the report")
         assert {task.metadata["attempts"] for task in result.tasks} == {1}
