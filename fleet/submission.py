@@ -106,13 +106,13 @@ def start(services: Services, submission: Submission) -> None:
     run_id, request, plan = submission.run_id, submission.request, submission.plan
     app = services.celery  # made first, so that the messages follow the record at once
     fields, earlier = {}, None
+    if (submission.files or request.after) and _exists(services, submission):
+        return
     if request.after:
         earlier, workspace = _earlier_run(services, request.after, request.scope)
         request = request.model_copy(update={"workspace": request.workspace or workspace})
         fields["earlier"] = earlier.model_dump_json()
     if submission.files or request.after:
-        if _exists(services, submission):
-            return
         services.files.put_inputs(run_id, submission.files)
         if request.after:
             services.files.inherit(run_id, request.after)

@@ -182,3 +182,10 @@ def test_an_edit_of_a_supplied_plan_cannot_depend_on_an_earlier_task_that_it_lea
 def test_a_comparison_of_one_entity_is_planned_by_template_too(cluster):
     result = cluster.run("Study Acme", script=in_turn(intent=[intent("research_and_compare", "Acme")]))
     assert purposes(cluster, result) == ["intent", "work", "merge"]
+
+
+def test_the_same_follow_up_gives_its_run_when_the_earlier_one_is_gone(cluster):
+    first = cluster.run(plan=plan_of({"a": []}))
+    second = cluster.run(plan=plan_of({"b": []}), after=first.run_id)
+    cluster.fleet.get(first.run_id).delete()
+    assert cluster.run(plan=plan_of({"b": []}), after=first.run_id, id=second.run_id) == second
