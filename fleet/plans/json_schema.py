@@ -1,12 +1,18 @@
 """JSON Schemas for outputs. Nothing is ever fetched: a `$ref` must point into its own schema."""
 
+from datetime import date, datetime, time, timedelta
+from functools import cache, partial
 from itertools import islice
 from typing import Any
+from uuid import UUID
+
+from pydantic import TypeAdapter
 
 from fleet.errors import InputError
 
 _ERRORS_SHOWN = 10
 _MESSAGE_CHARS = 300
+_FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
 
 
 def check_schema(schema: object) -> None:
@@ -34,13 +40,29 @@ def schema_errors(schema: dict[str, Any], value: object) -> list[str]:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    errors = _validator(schema)(schema, registry=Registry()).iter_errors(value)
+    errors = _validator(schema)(schema, registry=Registry(), format_checker=_formats()).iter_errors(value)
     try:
         return [f"{error.json_path}: {_short(error.message)}" for error in islice(errors, _ERRORS_SHOWN)]
     except Unresolvable as error:
         return [f"$: the $ref {error.ref!r} is not in the schema"]
     except RecursionError:
         return ["$: the value is nested too deeply, or the schema refers to itself without end"]
+
+
+@cache
+def _formats() -> Any:
+    """Read as pydantic reads them, since a schema often stands for a model that the worker does not have."""
+    from jsonschema import FormatChecker
+
+    def fits(adapter: TypeAdapter[Any], value: object) -> bool:
+        if isinstance(value, str):
+            adapter.validate_python(value)
+        return True
+
+    checker = FormatChecker(formats=())
+    for name, kind in _FORMATS.items():
+        checker.checks(name, raises=ValueError)(partial(fits, TypeAdapter(kind)))
+    return checker
 
 
 def _validator(schema: dict[str, Any]) -> Any:

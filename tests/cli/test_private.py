@@ -113,7 +113,7 @@ def test_a_script_gives_its_own_functions_and_settings_to_the_worker(shell, endp
         if call.purpose == "intent":
             return {"intent": "shop"}
         if call.run_id == "typed":
-            day = "2030-05-01" if "valid date" in call.text else "in May"
+            day = "2030-05-01" if "not a 'date'" in call.text else "in May"
             return {"item": {"name": "tea" if "not sold here" in call.text else "gin"}, "day": day}
         return f"It costs {call.tool_results[0]}" if call.tool_results else call_tool("price", item={"name": "tea"})
 

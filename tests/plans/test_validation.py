@@ -98,3 +98,12 @@ def test_the_one_python_block_is_the_code():
 def test_code_is_not_guessed(output):
     with pytest.raises(ValueError, match="exactly one"):
         fenced_code(output)
+
+
+@pytest.mark.parametrize(
+    ("name", "good"), [("date", "2030-05-01"), ("date-time", "2030-05-01T09:30:00"), ("uuid", "0" * 32)]
+)
+def test_a_schemas_format_is_checked(name, good):
+    schema = {"type": ["string", "null"], "format": name}
+    assert schema_errors(schema, good) == schema_errors(schema, None) == []
+    assert schema_errors(schema, "in May") == [f"$: 'in May' is not a {name!r}"]
