@@ -58,10 +58,12 @@ def routes(
 ) -> Blueprint:
     """The ready routes. They refuse everything unless `permit(request, action)` and `scope(request)` are given."""
     shared = Routes(get_fleet, permit, scope, options)
+    # In a string, `in` would find any part of the origin too.
+    trusted = {trusted_origins} if isinstance(trusted_origins, str) else trusted_origins
 
     def view(**parameters: str) -> Response:
         action = str(request.endpoint).rpartition(".")[2]
-        if ACTIONS[action][0] == "POST" and _is_cross_origin(trusted_origins):
+        if ACTIONS[action][0] == "POST" and _is_cross_origin(trusted):
             reply = refusal(403, "This request comes from another site.")
         else:
             incoming = Incoming(

@@ -21,8 +21,8 @@ HEADERS = {
 # Under the 30 s after which gunicorn kills a sync worker. A browser reconnects, and misses nothing.
 STREAM_SECONDS = 25
 KEEP_ALIVE_SECONDS = 10
-# These tell of the workers' machines, which are no business of a browser's.
-_INTERNAL = ("takeover", "resend")
+# The operator's, and no business of a browser's: the workers' machines, tracebacks, and whatever a tool logs.
+_INTERNAL = ("takeover", "resend", "log")
 
 
 def event_stream(

@@ -46,7 +46,8 @@ class Target:
     model: str
 
     def __str__(self) -> str:
-        return f"model {self.model!r} at {self.provider.address}"
+        """Without the address, since an error goes out in the run's report."""
+        return f"model {self.model!r} at endpoint {self.provider.name!r}"
 
 
 def endpoint_options(settings: Settings) -> dict[str, Endpoint]:

@@ -111,7 +111,7 @@ class _Probe:
                 priced=find_tariff(self._settings, provider.name, provider.address, model) is not None,
             )
         except ModelError as error:
-            return EndpointReport(**known, error=self._redact(f"{self._target}: {error}."))
+            return EndpointReport(**known, error=self._redact(f"model {model!r} at {provider.address}: {error}."))
         finally:
             self._transport.close()
 

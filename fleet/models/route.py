@@ -1,5 +1,6 @@
 """Sending requests to one model at one endpoint, through its accounts, until one is not rate limited."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from fleet.models.tokens import Size, tokens_used
 
 if TYPE_CHECKING:
     from fleet.models.transport import Transport
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,10 @@ class Route:
         except BudgetSpent:
             raise
         except ModelError as error:
-            text = f"{error}" if isinstance(error, BadReply) else f"{self.target}: {error}"
+            text = f"{error}"
+            if not isinstance(error, BadReply):
+                log.info("A call to %s failed", self.redact(self.target.provider.address))
+                text = f"{self.target}: {error}"
             error.args = (self.redact(clean_text(f"{text[0].upper()}{text[1:].rstrip('.')}.")),)
             raise error from None
 

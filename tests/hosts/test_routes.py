@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
@@ -12,13 +13,15 @@ from django.test import AsyncClient, Client, override_settings
 from django.urls import path, reverse
 from flask_wtf import CSRFProtect
 
-from fleet import Fleet
+from fleet import Fleet, ToolContext
 from fleet.contrib import django as django_fleet
 from fleet.contrib import flask as flask_fleet
 from fleet.contrib.routes import ACTIONS
 from fleet.contrib.sse import event_stream
 from fleet.errors import SettingsError
+from fleet.observe.logs import take_over_logging
 from fleet.testing import call_tool
+from fleet.testing.endpoint import Http
 from tests.hosts.flask_site import create_app
 from tests.support.cluster import plan_of
 from tests.support.servers import RedisServer
@@ -175,6 +178,28 @@ def test_a_goal_is_started_followed_and_read(make_site):
         assert private not in json.dumps(run) + text
 
 
+def test_the_log_and_the_endpoints_url_reach_the_operator_and_no_browser_or_report(open_site, monkeypatch, request):
+    def look(context: ToolContext) -> str:
+        """Look."""
+        logging.getLogger("shop").warning("Looking for %s", context.context["user"])
+        return "Seen"
+
+    site = open_site(FlaskSite, settings={"roles": {"researcher": {"tools": [look]}}})
+    monkeypatch.setattr(logging.root, "handlers", [])
+    request.addfinalizer(partial(logging.root.setLevel, logging.root.level))
+    request.addfinalizer(partial(logging.captureWarnings, False))
+    take_over_logging(site.fleet.settings, unit="worker")
+    site.model.expect("work", call_tool("look"), "Found it", task="a")
+    site.model.expect("work", Http(403, {"error": "Not allowed"}), task="b")
+    site.model.expect("merge", "The report")
+    run = site.fleet.submit(plan=plan_of({"a": [], "b": []}), scope="ann", context={"user": "private-7"})
+    assert "`b`: Model 'scripted' at endpoint 'default': access was refused" in run.result().report
+    shown = json.dumps([site.ask("GET", f"runs/{run.id}{route}") for route in ("", "/events")])
+    logged = " ".join(event.text for event in run.events() if event.type == "log")
+    for private in ("private-7", site.fleet.settings.base_url):
+        assert private in logged and private not in shown
+
+
 def test_runs_are_listed_in_pages_and_followed_up_and_cancelled(site):
     first, second, third = (site.start() for _ in range(3))
     page = site.ask("GET", "runs?limit=2")[1]
@@ -263,6 +288,12 @@ def test_django_wants_its_csrf_token_even_without_the_middleware(open_site):
 def test_flask_refuses_a_post_from_another_site(open_site, headers, status):
     site = open_site(FlaskSite, {**GUARDS, "trusted_origins": ["https://front.example"]})
     assert site.ask("POST", "runs", {"goal": "A goal"}, headers=headers)[0] == status
+
+
+def test_one_trusted_origin_may_be_a_string_and_no_part_of_it_is_trusted(open_site):
+    site = open_site(FlaskSite, {**GUARDS, "trusted_origins": "https://front.example"})
+    origins = ["https://front.example", "https://front.ex", None]
+    assert [site.ask("POST", "runs", {"goal": "A goal"}, headers={"Origin": o})[0] for o in origins] == [201, 403, 201]
 
 
 def test_flask_wtfs_protection_applies_too(open_site):
