@@ -151,11 +151,14 @@ class Fleet:
 
     def usage(self, scope: str = "") -> Usage:
         """All that a scope has used, deleted runs included."""
+        submitting.check_text("scope", scope, submitting.MOST_SCOPE_CHARS)
         with explained(self.services.url):
             return read_scope_usage(self.services.redis, self.services.keys, scope)
 
     def delete_scope(self, scope: str) -> None:
         """Cancel and delete the scope's runs, with their files, its memory and its usage."""
+        # To `runs`, None is every scope. It is also the key of a user whom Django has just deleted.
+        submitting.check_text("scope", scope, submitting.MOST_SCOPE_CHARS)
         while page := self.runs(scope=scope, limit=MOST_RUNS_A_PAGE):
             for summary in page:
                 with suppress(RunNotFound):

@@ -204,3 +204,11 @@ def test_runs_are_listed_by_scope_and_status_in_pages(fleet):
     assert pages(scope="b", status="planning") == [[9, 7], [5]]
     assert pages(status="cancelled") == [[3, 2], [1, 0]]
     assert pages(scope="") == pages(scope="*") == []
+
+
+def test_a_scope_of_none_is_refused_and_deletes_nobodys_runs(fleet):
+    run = fleet.submit("A goal", scope="ann")
+    for call in (fleet.delete_scope, fleet.usage):
+        with pytest.raises(InputError, match="scope must be text"):
+            call(None)
+    assert run.summary().status == "planning"
