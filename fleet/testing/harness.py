@@ -117,6 +117,7 @@ def _test_settings(fleet: Fleet, url: str) -> Settings:
         "limits": real.limits.model_copy(update=unlimited),
         "files": real.files.model_copy(update={"store": real.files.store and str(home / "store")}),
         "memory": real.memory.model_copy(update={"embedding_model": None}),
+        "monitoring": real.monitoring.model_copy(update={"alert_hook": None, "traces_url": None}),
     }
     return real.model_copy(update=changes)
 

@@ -9,7 +9,7 @@ from celery import Celery, chain
 from fleet import Fleet, Role
 from fleet.contrib.celery import run_task
 from fleet.testing import call_tool, scripted
-from fleet.testing.endpoint import ScriptedEndpoint
+from fleet.testing.endpoint import Http, ScriptedEndpoint
 from tests.support.cluster import plan_of
 
 ONE = {**plan_of({"a": []}), "report": "a"}
@@ -93,6 +93,17 @@ def test_no_real_endpoint_key_store_or_redis_is_used(fleet_model, redis_server, 
     fleet_model(fleet).expect("work", call_tool("read_file", path="a.txt"), lambda call: call.tool_results[0])
     assert "An input" in fleet.submit(plan=ONE, files={"a.txt": "An input"}).result().report
     assert not list(tmp_path.iterdir()) and not redis_server.client.keys(f"{keys.prefix}:*")
+
+
+def test_a_failure_in_a_test_pages_nobody_and_sends_no_trace():
+    told = []
+    fleet = Fleet(settings={"monitoring": {"alert_hook": told.append, "traces_url": "http://traces.invalid"}})
+    with scripted(fleet) as model:
+        assert fleet.settings.monitoring.traces_url is None
+        model.expect("work", Http(403, {"error": "Not allowed"}))
+        assert fleet.submit(plan=ONE).result().status == "failed"
+        fleet.services.runner.close()  # which waits for the hook
+    assert not told
 
 
 def test_on_end_runs_in_the_test_and_so_does_its_failure(fleet, fleet_model):
