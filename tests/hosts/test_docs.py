@@ -96,7 +96,8 @@ from fleet.testing import scripted
 from shop.models import Report
 
 def log_in(respond):
-    return lambda request: setattr(request, "user", SimpleNamespace(pk=7, is_staff=True)) or respond(request)
+    user = SimpleNamespace(pk=7, is_staff=True, is_authenticated=True)
+    return lambda request: setattr(request, "user", user) or respond(request)
 
 class Page(TestCase):
     def test(self):
@@ -104,6 +105,7 @@ class Page(TestCase):
             model.plan({"task_id": "a", "goal": "Look"})
             model.expect("work", "Seen")
             model.expect("merge", "The report")
+            self.assertEqual(self.client.get("/compare").status_code, 405)
             with self.captureOnCommitCallbacks(execute=True):
                 run_id = self.client.post("/compare").json()["run_id"]
             model.finish()
