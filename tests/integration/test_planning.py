@@ -1,6 +1,7 @@
 import pytest
 
 from fleet.errors import Conflict
+from fleet.testing.endpoint import call_tool
 from tests.support.cluster import by_id, plan_of, statuses
 from tests.support.scripts import REFUSAL, after, in_turn
 from tests.support.waiting import wait_until
@@ -130,6 +131,22 @@ def test_a_task_that_starts_while_the_planner_thinks_is_kept(cluster):
     wait_until(lambda: statuses(run.status())["next"] == "succeeded")
     thinking.set()
     assert list(statuses(run.result(timeout=60))) == ["slow", "next", "broken", "new"]
+
+
+def test_a_revision_gives_way_to_follow_ups_that_filled_max_tasks_while_the_planner_thought(cluster):
+    asked, thinking = cluster.gate(), cluster.gate()
+    proposal = call_tool("propose_tasks", tasks=[{"task_id": name, "goal": "Read it"} for name in "xy"])
+    script = in_turn(
+        scout=[after(asked, proposal), "done"], broken=[REFUSAL], plan=[after(thinking, plan_of({"new": []}))]
+    )
+    plan = plan_of({"scout": {"role": "scout"}, "broken": []})
+    run = cluster.submit(plan=plan, script=script, limits={"max_replans": 1, "max_tasks": 2})
+    wait_until(lambda: cluster.calls(run, "plan"))
+    asked.set()
+    wait_until(lambda: "x" in statuses(run.status()))
+    thinking.set()
+    result = run.result(timeout=60)
+    assert list(statuses(result)) == ["scout", "broken", "x", "y"] and "max_tasks" in result.warnings[0]
 
 
 def test_a_reviewer_that_finds_the_expected_output_unreasonable_brings_in_the_planner(cluster):

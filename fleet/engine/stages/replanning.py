@@ -66,6 +66,8 @@ def _change(revision: dict[str, Any], reason: str, now: Snapshot) -> Change | No
     if not put and not remove:
         return None
     made = sum(task.task_id not in now.tasks for task in put) - len(remove)
+    if made > 0 and (most := now.request.limits.max_tasks) and now.state.made + made > most:
+        raise PlanError(f"other tasks were added meanwhile, and max_tasks ({most}) leaves no room for the revision.")
     change = Change(put=put, remove=remove, report_task=now.state.report_task, made=max(made, 0), reason=reason)
     check(change, now)
     return change
