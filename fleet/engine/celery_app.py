@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from celery.backends.redis import CHORD_PART_RETURN_LUA, RedisBackend
 from celery.loaders.base import BaseLoader
 from kombu import Exchange, Queue
 from kombu.pools import ProducerPool
-from redis import Redis
+from redis import Redis, RedisError
 
 from fleet.engine.broker import broker_address
 from fleet.settings import Settings
@@ -41,6 +42,11 @@ class ChordBackend(RedisBackend):  # type: ignore[misc]
     def _chord_part_return_script(self) -> Any:
         """A chord with no size has ended, or was deleted with its run. A late relay must not bring its keys back."""
         return self.client.register_script(_IGNORE_IF_NO_SIZE + CHORD_PART_RETURN_LUA)
+
+    def on_chord_part_return(self, *arguments: Any, **options: Any) -> None:
+        """The reconciler sends a body whose count was lost. An error would leave the relay in its slot for good."""
+        with suppress(RedisError):
+            super().on_chord_part_return(*arguments, **options)
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         """Nobody waits for a result here, so nothing is subscribed to."""

@@ -9,6 +9,7 @@ import os
 import secrets
 import socket
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,6 +29,8 @@ from fleet.store.scripts import Declined
 log = logging.getLogger(__name__)
 
 _SWEEP_BEATS = 60
+# A message that started this long ago has made its claim, or never will: Celery keeps a request whose tracer has died.
+_HOLD_SECONDS = 60
 
 
 def worker_name() -> str:
@@ -129,7 +132,9 @@ class Reconciler:
 
     def _presence(self) -> dict[str, Any]:
         app = self._consumer.app
-        holds = ["/".join(map(str, request.args)) for request in self._consumer.taken()]
+        since = time.time() - _HOLD_SECONDS
+        taken = [request for request in self._consumer.taken() if (request.time_start or since) >= since]
+        holds = ["/".join(map(str, request.args)) for request in taken]
         return {
             "id": self._id,
             "queues": {name.removeprefix("fleet."): True for name in app.amqp.queues.consume_from},

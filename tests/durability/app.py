@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import redis
+from celery.backends.redis import RedisBackend
 from gevent import monkey
 from kombu import Producer
 
@@ -88,6 +89,9 @@ canvas.count_relay = unreliable(
 )
 Workspace.write = trapped(Workspace.write, "writing", lambda workspace, *_: [workspace._run_id])
 SharedMemory.remember = trapped(SharedMemory.remember, "remembering", lambda *_, run_id, **more: [run_id])
+RedisBackend.on_chord_part_return = trapped(
+    RedisBackend.on_chord_part_return, "joining", lambda backend, request, *_, **more: (request.args or ())[:1]
+)
 Scripts.run = hard_of_hearing(Scripts.run)
 leases._STUCK_SECONDS = float(os.environ.get("STUCK_SECONDS", leases._STUCK_SECONDS))
 Producer.publish = unreliable(Producer.publish, _published)

@@ -81,6 +81,17 @@ def test_a_file_tool_waits_out_a_restart_without_costing_a_turn(server, rig):
     assert run.read_file("note.txt") == b"kept"
 
 
+def test_a_join_whose_last_relay_is_counted_while_redis_is_away_still_runs(server, rig):
+    run = rig.submit(id=rig.set_trap("joining"), plan=plan_of({"a": [], "b": [], "c": ["a", "b"]}))
+    wait_until(lambda: rig.is_trapped(run))
+    server.kill()
+    rig.open_trap(run)
+    rig.gate().wait(1)
+    server.start()
+    assert run.result(timeout=90).status == "succeeded"
+    rig.wait_until_idle()
+
+
 def test_a_run_ends_even_if_redis_comes_back_without_its_last_writes(server, rig, tmp_path):
     run = rig.submit(id=rig.set_trap("claiming"), plan=plan_of({"a": [], "b": ["a"]}), script=(gated := Gated(rig)))
     wait_until(lambda: rig.is_trapped(run))
