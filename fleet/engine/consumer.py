@@ -107,6 +107,11 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
         buckets = [bucket for bucket in list(self.task_buckets.values()) if bucket]
         return [*list(state.requests.values()), *(request for b in buckets for request, _ in list(b.contents))]
 
+    def unthrottled_roles(self) -> list[str]:
+        """Those whose tasks start here as soon as a slot is free."""
+        queues = set(self.app.amqp.queues.consume_from) - {RELAY, *_SERVING_QUEUES}
+        return [name.removeprefix("fleet.") for name in queues if not self.task_buckets.get(name)]
+
     def closed_queues(self) -> set[str]:
         queues = set(self.app.amqp.queues.consume_from)
         taken = Counter(request.name for request in self.taken())

@@ -138,6 +138,7 @@ class Reconciler:
         return {
             "id": self._id,
             "queues": {name.removeprefix("fleet."): True for name in app.amqp.queues.consume_from},
+            "unthrottled": self._consumer.unthrottled_roles(),
             "holds": dict.fromkeys([*holds, *list(self._services.outbox)], True),
             "role_tools": json.dumps(self._services.role_tools),
             "concurrency": app.conf.get("fleet_concurrency", self._consumer.pool.num_processes),

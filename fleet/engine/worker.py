@@ -12,6 +12,8 @@ from fleet.store.overview import queue_name
 from fleet.threads.native import under_gevent
 
 _RELAY_SLOTS = 16
+# At Python's default of 700, a burst of tasks has the collector walk their live objects again and again.
+_COLLECT_AFTER_OBJECTS = 20_000
 
 
 def run_worker(services: Services, roles: Sequence[str], *, concurrency: int | None, pool: str | None) -> int:
@@ -39,5 +41,6 @@ def run_worker(services: Services, roles: Sequence[str], *, concurrency: int | N
     )
     # What start-up made stays for good, so the collector need not walk it again.
     gc.freeze()
+    gc.set_threshold(_COLLECT_AFTER_OBJECTS)
     worker.start()
     return int(worker.exitcode or 0)

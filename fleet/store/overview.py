@@ -43,7 +43,7 @@ class Overview:
 
     def forget_lane(self) -> None:
         """What a private worker leaves behind. Its queued steps stay, for whoever adopts their runs."""
-        self._redis.delete(*map(self._key, ("workers", "reconciler", "reached", "roles")))
+        self._redis.delete(*map(self._key, ("workers", "reconciler", "reached", "roles", "slots")))
 
     def queues(self, roles: Iterable[str]) -> list[QueueDepth]:
         """For these roles, and any other that a run has used."""

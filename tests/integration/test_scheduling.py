@@ -1,5 +1,6 @@
 import json
 import random
+import signal
 import sqlite3
 import threading
 
@@ -93,6 +94,15 @@ def test_plans_travel_as_groups_and_chords_that_carry_only_ids(tmp_path):
         assert body["headers"]["task"] == "fleet.writer"
         assert body["headers"]["group"] == chord_id.decode()
         assert "fleet worker writer" in run.status().warnings[0]
+
+
+def test_a_burst_is_sent_at_once_as_far_as_slots_are_free_and_no_rate_limit_holds_it(redis_server, tmp_path):
+    with Cluster(redis_server.url, tmp_path, {"roles": {"slow": {"rate_limit": "1/m"}}}) as cluster:
+        worker = cluster.start_worker("--concurrency", 30)
+        worker.send_signal(signal.SIGSTOP)
+        for role, sent in (("researcher", 16 + 30), ("slow", 16)):
+            cluster.submit(plan=plan_of({f"t{n}": [] for n in range(60)}, role=role), limits={"max_parallel": 0})
+            assert redis_server.client.zcard(f"{cluster.settings['prefix']}:lane::queue:{role}:sent") == sent
 
 
 def test_a_hung_call_costs_only_its_task_and_what_needs_it(cluster):

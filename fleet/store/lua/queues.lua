@@ -1,10 +1,12 @@
 -- Where a step is, and whose turn it is.
 --
 -- A step's phase goes blocked -> held (by max_parallel) -> queued -> sent -> leased -> parked or done.
--- A broker queue is first in, first out, so only WINDOW unclaimed messages are let into it. The rest stay `queued`
--- here, where scopes take turns, and so do the runs of each scope.
+-- A broker queue is first in, first out, so it is given only WINDOW messages more than the workers have free slots
+-- for. The rest stay `queued` here, where scopes take turns, and so do the runs of each scope.
 
 local WINDOW = 16
+-- Bounds what one caller must publish, since a message that takes seconds to appear looks lost.
+local MOST_FREE_SLOTS = 256
 local MOVING = {held = true, queued = true, sent = true, leased = true}
 
 local messages, relays, to_pump = {}, {}, {}
@@ -106,10 +108,19 @@ local function enqueue(run, step, urgent)
   end
 end
 
+-- A lower bound, since it counts every role's running steps against the slots of this role's workers.
+local function free_slots(role)
+  local slots = tonumber(redis.call('HGET', prefix .. ':lane:' .. lane .. ':slots', role) or 0)
+  for _, each in ipairs(slots > 0 and redis.call('SMEMBERS', roles_key(lane)) or {}) do
+    slots = slots - redis.call('ZCARD', queue_key(lane, each, 'leases'))
+  end
+  return math.min(math.max(slots, 0), MOST_FREE_SLOTS)
+end
+
 local function pump(role)
   local function part(name) return queue_key(lane, role, name) end
   if redis.call('EXISTS', part('scopes')) == 0 then return end
-  local room = WINDOW - redis.call('ZCARD', part('sent'))
+  local room = WINDOW + free_slots(role) - redis.call('ZCARD', part('sent'))
   while room > 0 do
     local scope = redis.call('LPOP', part('scopes'))
     if not scope then return end

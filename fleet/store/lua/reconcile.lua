@@ -48,6 +48,18 @@ local function fire_timers()
   return expired
 end
 
+local function count_slots(lane_key)
+  local slots = {}
+  for _, stored in ipairs(redis.call('HVALS', lane_key .. ':workers')) do
+    local worker = cjson.decode(stored)
+    for _, role in ipairs(now - worker.seen_at <= worker.lease and worker.unthrottled or {}) do
+      slots[role] = (slots[role] or 0) + worker.concurrency
+    end
+  end
+  redis.call('DEL', lane_key .. ':slots')
+  for role, total in pairs(slots) do redis.call('HSET', lane_key .. ':slots', role, total) end
+end
+
 -- Announces a worker. One worker at a time also reconciles, and is told of the messages that nobody has claimed.
 function operations.beat()
   local lane_key, beat = prefix .. ':lane:' .. lane, args.worker.beat
@@ -61,6 +73,7 @@ function operations.beat()
   redis.call('SET', lane_key .. ':reconciler', cjson.encode(turn))
   if turn.id ~= args.worker.id then return false end
 
+  count_slots(lane_key)
   local unclaimed = {}
   for _, role in ipairs(redis.call('SMEMBERS', roles_key(lane))) do
     to_pump[role] = true
