@@ -78,7 +78,8 @@ class Transport:
         except (*FAULTS, httpx2.HTTPError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise Refused(f"its certificate is not trusted: {error}. Name its issuer in SSL_CERT_FILE") from None
-            raise TryLater(f"the connection failed: {str(error) or type(error).__name__}") from None
+            remedy = ". Check its base URL, and that it is up" if isinstance(error, httpcore2.ConnectError) else ""
+            raise TryLater(f"the connection failed: {str(error) or type(error).__name__}{remedy}") from None
         finally:
             current_flight.reset(token)
 

@@ -64,7 +64,7 @@ def test_an_endless_reply_is_not_read_to_its_end(rig, status, start):
 
 def test_a_request_that_never_left_is_not_counted(rig):
     model = rig(base_url=f"http://127.0.0.1:{free_port()}/v1")
-    with pytest.raises(TryLater, match="connection failed"):
+    with pytest.raises(TryLater, match=r"connection failed.*Check its base URL"):
         model.ask()
     assert (model.usage.total.requests, model.reservations) == (0, 0)
 
