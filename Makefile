@@ -1,6 +1,8 @@
 # Each target sets up what it needs. PYTHON chooses the interpreter of a new environment.
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests mostly wait, so more of them run at once than a small machine has cores.
+JOBS ?= 4
 LOCK := requirements.lock
 RABBITMQ_TESTS := tests/operations/test_rabbitmq.py
 LLAMA := .cache/llama
@@ -17,11 +19,11 @@ demo: $(VENV)/.core redis
 
 ## The quick tests. ARGS goes to pytest.
 test: $(VENV)/.dev redis
-	$(BIN)/python -m pytest -n auto --dist loadfile -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile -m "not slow" $(ARGS)
 
 ## The slow tests that need no download of a model. CI runs them too.
 test-slow: $(VENV)/.dev redis
-	$(BIN)/python -m pytest -n auto --dist loadfile -m "slow and not model" --ignore $(RABBITMQ_TESTS) $(ARGS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist loadfile -m "slow and not model" --ignore $(RABBITMQ_TESTS) $(ARGS)
 
 ## Runs, joins and deaths with RabbitMQ as the broker, on a node of their own. Needs rabbitmq-server. CI runs them too.
 test-rabbitmq: $(VENV)/.dev redis
