@@ -18,6 +18,7 @@ from fleet.engine.services import Services
 from fleet.errors import RunNotFound
 from fleet.models.exchange import Caller, Reply, Request
 from fleet.plans.schema import Task
+from fleet.store.reader import Dependency
 from fleet.store.records import RunRequest, RunState, StepState
 from fleet.store.scripts import Declined, stated
 from fleet.threads.native import under_gevent
@@ -59,9 +60,13 @@ class LeasedStep:
         numbered = enumerate(map(json.loads, claimed["journal"]), self.state.first_entry)
         self._journal: dict[str, tuple[int, dict[str, Any]]] = {entry["key"]: (n, entry) for n, entry in numbered}
         self._attempt = self.state.attempts
+        self._sent_inputs = claimed.get("inputs")
+        # A task's answer waits for the next thing that the step does, since that is mostly to record its outcome.
+        self._answer: dict[str, Any] | None = None
 
     def once(self, key: str, produce: Callable[[], T], *, kind: str = "note") -> T:
         if key not in self._journal:
+            self._write_answer()
             self.interrupter.check()
             if self.before_work:
                 self.before_work(kind)
@@ -156,11 +161,17 @@ class LeasedStep:
 
     def read(self, act: Callable[[], T]) -> T:
         """Anything else that asks Redis, and is safe to repeat."""
+        self._write_answer()
         with self.interrupter.shielded():
             try:
                 return patiently(act)
             except RunNotFound:
                 raise Revoked from None
+
+    def dependencies(self) -> list[Dependency]:
+        if self._sent_inputs is not None:
+            return [Dependency.parse(each["spec"], each["step"], each.get("output")) for each in self._sent_inputs]
+        return self.read(partial(self.reader.dependencies, self.task.depends_on if self.task else ()))
 
     def write(self, operation: str, **arguments: Any) -> Any:
         change = partial(self.services.change, operation, run_id=self.run_id, claim=self.claim, **arguments)
@@ -171,13 +182,16 @@ class LeasedStep:
                 raise Revoked from None
             raise
 
-    def without_output(self, output: str) -> dict[str, Any] | None:
-        """The reply that became the output, less its text, so that a long output is stored once."""
+    def last_reply(self, output: str) -> dict[str, Any] | None:
+        """What `finish` writes of the reply that became the output: all but its text, which is then stored once."""
         for number, entry in reversed(self._journal.values()):
             if entry["kind"] == "reply" and entry["value"].get("text") == output:
                 value = {**entry["value"], "text": "", "is_output": True}
                 text = json.dumps({**entry, "value": value}, ensure_ascii=False)
-                return {"number": number, "entry": text, "entries": self.entries_seen}
+                if entry is self._answer:
+                    self._answer = None
+                    return {"entry": text, "event": self._event(entry)}
+                return {"entry": text, "number": number, "entries": self.entries_seen}
         return None
 
     def keep_failure(self, reason: str, cause: str) -> None:
@@ -190,6 +204,19 @@ class LeasedStep:
         if entry["kind"] == "failure":  # a function's or a check's own words
             entry["value"] = {**entry["value"], "reason": self.services.redact(entry["value"]["reason"])}
         entry |= {"epoch": self.state.epoch, "attempt": self._attempt, "time": round(time.time(), 3)}
+        if entry["kind"] == "reply" and entry["value"]["purpose"] == "work" and "calls" not in entry["value"]:
+            self._journal[entry["key"]], self._answer = (0, entry), entry
+        else:
+            self._write_answer()
+            self._write_entry(entry)
+
+    def _write_answer(self) -> None:
+        if answer := self._answer:
+            with self.interrupter.shielded():
+                self._answer = None
+                self._write_entry(answer)
+
+    def _write_entry(self, entry: dict[str, Any]) -> None:
         text = json.dumps(entry, ensure_ascii=False)
         with self.interrupter.shielded():
             unsafe = entry["kind"] == "unsafe" or None

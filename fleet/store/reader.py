@@ -44,6 +44,10 @@ class Dependency:
     step: StepState
     output: str | None
 
+    @classmethod
+    def parse(cls, spec: str | bytes, step: str | bytes, output: str | None) -> "Dependency":
+        return cls(Task.model_validate_json(spec), StepState.model_validate_json(step), output)
+
 
 class RunReader:
     def __init__(self, redis: Redis, keys: Keys, run_id: str) -> None:
@@ -95,11 +99,7 @@ class RunReader:
             pipe.hmget(self._key("specs"), task_ids).hmget(self._key("steps"), task_ids)
             specs, steps, outputs = pipe.hmget(self._key("outputs"), task_ids).execute()
         texts = [None if output is None else output.decode() for output in outputs]
-        return [
-            Dependency(Task.model_validate_json(spec), StepState.model_validate_json(step), text)
-            for spec, step, text in zip(specs, steps, texts, strict=True)
-            if spec
-        ]
+        return [Dependency.parse(*stored) for stored in zip(specs, steps, texts, strict=True) if stored[0]]
 
     def step(self, step_id: str) -> StepState | None:
         stored = self._redis.hget(self._key("steps"), step_id)

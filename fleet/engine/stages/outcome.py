@@ -43,8 +43,8 @@ def finish(
         cause=cause,
         details=json.dumps(details) if details else None,
     )
-    trimmed = step.without_output(output) if output else None
-    step.write("finish", outcome=outcome, trimmed=trimmed, run_status=run_status, **more)
+    reply = step.last_reply(output) if output else None
+    step.write("finish", outcome=outcome, reply=reply, run_status=run_status, **more)
     return Ending(status.value, cause)
 
 

@@ -95,7 +95,7 @@ def _assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
         task=task.model_copy(update={"output_schema": request.output_schema}) if is_typed_report else task,
         role=role,
         reviewer=services.roles["reviewer"],
-        inputs=_inputs(step, task),
+        inputs=_inputs(step),
         tools=tools,
         approve=[name for name, tool in tools.items() if services.toolbox.needs_approval(role, tool)],
         toolbox=services.toolbox,
@@ -122,7 +122,7 @@ def _tools(step: LeasedStep, task: Task, role: Role) -> dict[str, Tool]:
         step.sleep(backoff(number, TryLater(""), random.random))
 
 
-def _inputs(step: LeasedStep, task: Task) -> list[Input]:
+def _inputs(step: LeasedStep) -> list[Input]:
     return [
         Input(
             task_id=each.task.task_id,
@@ -131,7 +131,7 @@ def _inputs(step: LeasedStep, task: Task) -> list[Input]:
             error=each.step.error,
             files=each.step.metadata.get("files", ()),
         )
-        for each in step.read(partial(step.reader.dependencies, task.depends_on))
+        for each in step.dependencies()
     ]
 
 

@@ -1,5 +1,7 @@
 -- Claiming a step, recording its work, and ending it.
 
+local MOST_SENT_INPUTS, MOST_SENT_BYTES = 8, 16000
+
 local function lease(run, step, milliseconds)
   if step.phase ~= 'leased' then move(run, step, 'leased') end
   redis.call('ZADD', queue_key(run.state.lane, step.role, 'leases'), now + milliseconds, member(run, step))
@@ -32,6 +34,18 @@ local function give_up_claim(step)
   step.token = step.token .. '.'
 end
 
+-- A few short inputs go along with the claim, which saves the worker a round trip.
+local function short_inputs(run, spec)
+  local ids, inputs = #spec <= MOST_SENT_BYTES and (cjson.decode(spec).depends_on or {}), {}
+  if not ids or #ids > MOST_SENT_INPUTS then return nil end
+  for position, id in ipairs(ids) do
+    if redis.call('HSTRLEN', key(run, 'outputs'), id) > MOST_SENT_BYTES then return nil end
+    local function stored(part) return redis.call('HGET', key(run, part), id) or nil end
+    inputs[position] = {spec = stored('specs'), step = stored('steps'), output = stored('outputs')}
+  end
+  return inputs
+end
+
 function operations.claim(run)
   local step = get_step(run, args.step)
   if not step or step.role ~= args.role or run.state.lane ~= lane then return false end
@@ -56,11 +70,13 @@ function operations.claim(run)
   for number = step.first_entry, step.entries do
     journal[#journal + 1] = redis.call('HGET', key(run, 'journal'), step.id .. '/' .. number)
   end
+  local spec = step.kind == 'task' and redis.call('HGET', key(run, 'specs'), step.id) or nil
   return {
     step = step,
     run = run.state,
     request = redis.call('HGET', key(run, 'record'), 'request'),
-    spec = step.kind == 'task' and redis.call('HGET', key(run, 'specs'), step.id) or nil,
+    spec = spec,
+    inputs = spec and short_inputs(run, spec),
     journal = journal,
   }
 end
@@ -142,9 +158,12 @@ operations.finish = with_claim(function(run, step)
     if is_stale(run, args.change) then return nil, 'stale' end
     apply_change(run, args.change, args.outcome.status == 'succeeded' and step.proposed and step.id)
   end
-  -- If Redis has lost some of the step's entries, that number may be another's.
-  if args.trimmed and args.trimmed.entries == step.entries then
-    redis.call('HSET', key(run, 'journal'), step.id .. '/' .. args.trimmed.number, args.trimmed.entry)
+  local reply = args.reply
+  if reply and not reply.number then
+    append_to_journal(run, step, reply.entry)
+    emit(run, reply.event)
+  elseif reply and reply.entries == step.entries then  -- if Redis has lost entries, that number may be another's
+    redis.call('HSET', key(run, 'journal'), step.id .. '/' .. reply.number, reply.entry)
   end
   replace_waits(run, step, nil)
   record_outcome(run, step, args.outcome)
