@@ -17,6 +17,7 @@ from tests.benchmarks.speed.processes import PEERS, BenchError
 from tests.support.servers import require_program
 
 _MARKED = re.compile(r"(?<=<!-- bench:start -->\n).*?(?=<!-- bench:end -->)", re.DOTALL)
+_CHART = "![Fleet against asyncio, LangGraph and DBOS queues](images/benchmark.svg)"
 
 
 def tables(figures):
@@ -55,7 +56,7 @@ def _version_of(program, pattern):
 
 def write(docs, text, figures):
     page = docs / "performance.md"
-    content, found = _MARKED.subn(lambda _: f"{text}\n", page.read_text())
+    content, found = _MARKED.subn(lambda _: f"{text}\n\n{_CHART}\n", page.read_text())
     if not found:
         raise BenchError(f"{page} has lost the lines <!-- bench:start --> and <!-- bench:end -->.")
     page.write_text(content)
