@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import pytest
@@ -12,6 +13,8 @@ def pytest_configure():
     # A developer's own settings must not reach the tests, or the processes that they start.
     for name in [name for name in os.environ if name.startswith(("FLEET_", "OPENAI_", "CELERY_"))]:
         del os.environ[name]
+    # A background job ignores SIGINT, and would pass that on to the processes that the tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -92,8 +92,6 @@ def test_ctrl_c_prints_what_was_paid_for():
             env={**os.environ, "PYTHONPATH": str(ROOT), "OPENAI_BASE_URL": endpoint.url, "OPENAI_API_KEY": "none"},
             stdout=subprocess.PIPE,
             text=True,
-            # A background job inherits an ignored SIGINT.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         try:
             wait_until(lambda: any(call.purpose == "intent" for call in endpoint.calls), timeout=90)
