@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from fleet.states import TaskStatus
-from tests.chaos.workload import ANSWER, behaviour, follow_ups, mark_in
+from tests.chaos.workload import ANSWER, behaviour, follow_ups, mark_in, task_behind
 
 # A reply is in flight until its worker has written it to Redis, which may take this long on a busy machine.
 RECORDING_SECONDS = 2
@@ -22,7 +22,7 @@ def check_run(result, events, calls, model):
     job = model.jobs[result.run_id]
     expected = {task["task_id"] for task in job.tasks}
     expected |= {i for t in tasks.values() if t.status == "succeeded" for i in _proposed_by(t.task_id)}
-    was_replanned = any(call.purpose == "plan" and call.task_id for call in calls)
+    was_replanned = any(call.purpose == "plan" and task_behind(call) for call in calls)
     if tasks.keys() - expected - {"instead-tool"} or (expected - tasks.keys() and not was_replanned):
         yield f"it has the wrong tasks: {tasks.keys() ^ expected}"
     needs_all = {task["task_id"] for task in job.tasks if task.get("needs") == "all"}
@@ -76,7 +76,7 @@ def calls_in_flight(calls, faults):
         last, woken = {}, {}
         for call in (call for call in calls if call.headers["authorization"].endswith(fault.key)):
             # Summaries of one run are made side by side.
-            step = (call.run_id, call.task_id, call.text if call.purpose == "summarize" else "")
+            step = (call.run_id, task_behind(call), call.text if call.purpose == "summarize" else "")
             if fault.kind == "kill" or call.started < fault.ended - 0.1:
                 last[step] = call
             elif call.started < fault.ended + RECORDING_SECONDS:
@@ -92,7 +92,7 @@ def repeats(calls, model):
     for call in calls:
         which = {"intent": ANSWER in call.text, "summarize": call.text}.get(call.purpose)
         which = model.is_redraft(call) if call.purpose == "review" else which
-        turns[call.run_id, call.task_id, call.purpose, len(call.body["messages"]), which].append(call)
+        turns[call.run_id, task_behind(call), call.purpose, len(call.body["messages"]), which].append(call)
     return [same for same in turns.values() if len(same) > 1]
 
 

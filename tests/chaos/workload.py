@@ -51,6 +51,12 @@ def _task(task_id, **more):
     return {"task_id": task_id, "role": role, "goal": f"Do {task_id}", "expected_output": "Its mark", **more}
 
 
+def task_behind(call):
+    """The task whose step made the call. A re-plan is the planner's call, so only its prompt names the task."""
+    failed = re.search(r'the task "(.+?)" has failed for good', call.text) if call.purpose == "plan" else None
+    return failed[1] if failed else call.task_id
+
+
 def mark_in(text):
     """What tells one reply from another to the same request."""
     return re.findall(r"mark-[a-z]{12}", text)
@@ -72,7 +78,7 @@ class Model:
             question = "Which one?" if job.start == "question" and ANSWER not in call.text else None
             return {"intent": "open", "entities": [], "goals": [], "question": question}
         if call.purpose == "plan":
-            return {"tasks": [_task("instead-tool")] if call.task_id else job.tasks}
+            return {"tasks": [_task("instead-tool")] if task_behind(call) else job.tasks}
         if call.purpose == "review":
             return {"approved": self.is_redraft(call), "feedback": "Again"}
         return self._work(call) if call.purpose == "work" else "All is well."
