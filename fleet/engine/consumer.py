@@ -21,6 +21,7 @@ from kombu.utils.scheduling import round_robin_cycle
 from fleet.engine.canvas import RELAY
 from fleet.engine.celery_app import role_queue
 from fleet.engine.reconciler import Reconciler
+from fleet.engine.stages.outcome import IGNORED
 from fleet.engine.task_events import BatchEvents
 from fleet.settings.roles import CONTROL
 from fleet.store.connection import without_password
@@ -46,6 +47,7 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
         app.steps["consumer"] |= {_Gate, BatchEvents}
         super().__init__(*args, **options)
         self._is_cut_off = False
+        self._latest_turns: dict[str, object] = {}
         if self.conninfo.transport.driver_type != "redis":
             self.initial_prefetch_count = 0  # Celery's limit is for the whole channel. The gate sets one for each queue
         for step in self.steps:
@@ -101,6 +103,20 @@ class GatedConsumer(Consumer):  # type: ignore[misc]
                 type(box).loop(box, self)
                 return
             time.sleep(_RECONNECT_SECONDS)
+
+    def _limit_move_to_pool(self, request: Any) -> None:
+        """A message with nothing to do, such as a cancelled run's, gives back its turn at the `rate_limit`."""
+        name, bucket, report = request.name, self.task_buckets.get(request.name), request.on_success
+        turn = self._latest_turns[name] = object()
+
+        def on_success(ended: tuple[bool, Any, float], **options: Any) -> Any:
+            # The pool returns the result's repr. A turn that another has followed is too old to give back.
+            if bucket and ended[1] == repr(IGNORED) and self._latest_turns[name] is turn:
+                bucket._tokens = bucket.capacity
+            return report(ended, **options)
+
+        request.on_success = on_success
+        super()._limit_move_to_pool(request)
 
     def taken(self) -> list[Any]:
         """The requests that are running here, or waiting for their `rate_limit`."""

@@ -15,7 +15,7 @@ from fleet.engine.patience import patiently
 from fleet.engine.reconciler import worker_name
 from fleet.engine.services import Services
 from fleet.engine.stages import chores, merging, planning, working
-from fleet.engine.stages.outcome import Ending, fail
+from fleet.engine.stages.outcome import IGNORED, Ending, fail
 from fleet.engine.suspects import SUSPECT_AFTER, Suspects
 from fleet.engine.watched_step import WatchedStep
 from fleet.errors import FleetError, NewerFormat, RunNotFound
@@ -55,7 +55,7 @@ class Runner:
     def run(self, role: str, run_id: str, step_id: str, *, soft_time_limit: float) -> Ending:
         step = self._claim(role, run_id, step_id)
         if step is None:
-            return Ending("ignored")
+            return Ending(IGNORED)
         step.soft_time_limit = soft_time_limit
         return step.watch(partial(self._hold, step), self._alerts)
 

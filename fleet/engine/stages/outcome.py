@@ -11,6 +11,8 @@ from fleet.states import RunStatus, TaskStatus
 from fleet.store.scripts import stated
 
 MOST_ERROR_CHARS = 20_000
+# The status of a message whose step was not there to claim.
+IGNORED = "ignored"
 
 
 @dataclass(frozen=True)
