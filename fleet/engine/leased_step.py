@@ -67,7 +67,8 @@ class LeasedStep:
     def once(self, key: str, produce: Callable[[], T], *, kind: str = "note") -> T:
         if key not in self._journal:
             self._write_answer()
-            self.interrupter.check()
+            if kind != "failure":  # its attempt is paid for, so a worker that is stopping records it too
+                self.interrupter.check()
             if self.before_work:
                 self.before_work(kind)
             started, waited = time.monotonic(), [0.0]
