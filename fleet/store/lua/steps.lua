@@ -95,6 +95,7 @@ end
 operations.record = with_claim(function(run, step)
   if step.last_record == args.id then return step.last_number end  -- the answer to this very write was lost
   append_to_journal(run, step, args.entry)
+  lease(run, step, args.claim.lease)  -- after a freeze, the next renewal may come too late
   step.last_record, step.last_number = args.id, step.entries
   step.crashes, step.stalls, step.sheltered, step.unsafe = nil, nil, nil, step.unsafe or args.unsafe
   if args.event then emit(run, args.event) end
