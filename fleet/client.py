@@ -134,9 +134,11 @@ class Fleet:
             raise InputError(f"A page holds 1 to {MOST_RUNS_A_PAGE:,} runs.")
         wanted, found = RunStatus(status) if status else None, []
         with explained(self.services.url):
-            for run_id in self.services.overview.run_ids(scope=scope, status=wanted, limit=limit, before=before):
+            for run_id in self.services.overview.run_ids(scope=scope, status=wanted, batch=limit, before=before):
                 with suppress(RunNotFound, NewerFormat):  # deleted just now, or unreadable here
                     found.append(Run(self.services, run_id).summary())
+                if len(found) == limit:
+                    break
         return found
 
     def queues(self) -> list[QueueDepth]:

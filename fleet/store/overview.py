@@ -1,6 +1,6 @@
 """Reading what spans runs: their list, the queues and the workers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from redis import Redis
@@ -23,10 +23,13 @@ class Overview:
         self._keys = keys
         self._lane = lane
 
-    def run_ids(self, *, scope: str | None, status: RunStatus | None, limit: int, before: str | None) -> list[str]:
+    def run_ids(self, *, scope: str | None, status: RunStatus | None, batch: int, before: str | None) -> Iterator[str]:
+        """Newest first, read `batch` at a time."""
         index = self._keys.shared("index", status or "all", "*" if scope is None else f"={scope}")
         newest = f"({RunReader(self._redis, self._keys, before).state().number}" if before else "+inf"
-        return [run_id.decode() for run_id in self._redis.zrevrangebyscore(index, newest, "-inf", start=0, num=limit)]
+        while found := self._redis.zrevrangebyscore(index, newest, "-inf", start=0, num=batch, withscores=True):
+            yield from (run_id.decode() for run_id, _ in found)
+            newest = f"({found[-1][1]}"
 
     def workers(self, *, prune: bool = False) -> list[Presence]:
         """Those that were heard from within their lease."""

@@ -90,6 +90,16 @@ def test_a_newer_format_is_refused_and_left_as_it_is(rig):
     assert redis.hgetall(record) == before
 
 
+def test_a_run_in_a_newer_format_leaves_no_gap_in_a_page(rig):
+    runs = [rig.submit(plan=plan_of(ONE), hold=True, scope="paged") for _ in range(5)]
+    for newer in (runs[4], runs[2]):
+        newer.result(timeout=90)
+        rig.fleet.services.redis.hset(rig.fleet.services.keys.run(newer.id, "record"), "format", FORMAT + 1)
+    readable = [runs[3].id, runs[1].id, runs[0].id]
+    for limit in range(1, 5):
+        assert [each.run_id for each in rig.fleet.runs(scope="paged", limit=limit)] == readable[:limit]
+
+
 def test_a_newer_runs_queued_tasks_keep_their_place_and_hold_up_no_other(rig):
     redis, keys = rig.fleet.services.redis, rig.fleet.services.keys
     plan, limits = plan_of({f"t{number}": [] for number in range(20)}, role="unserved"), {"max_parallel": 0}
