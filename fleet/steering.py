@@ -31,6 +31,8 @@ def resume(services: Services, run_id: str, task_id: str | None, force: bool, li
         raise Conflict(f"Run {run_id!r} is {now.state.status}, so there is nothing to resume: {remedy}.")
     if task_id is not None and task_id not in now.tasks:
         raise InputError(f"Run {run_id!r} has an {unknown_name('task', task_id, now.tasks)}.")
+    if task_id is not None:
+        _require_inputs(now, task_id)
     if task_id is None and now.state.status == RunStatus.SUCCEEDED and not (now.report and now.report.warnings):
         return
     raised = run_limits(services, now.request.limits, limits)
@@ -86,6 +88,15 @@ def decide(services: Services, run_id: str, wait: Wait, text: str, **decision: A
     adopt(services, run_id)
     if not services.change("decide", run_id=run_id, id=wait.id, decision=json.dumps(decision), text=text):
         raise Conflict(f"Run {run_id!r} is no longer waiting for that: it was decided, or it expired.")
+
+
+def _require_inputs(now: Snapshot, task_id: str) -> None:
+    task = now.tasks[task_id]
+    missing = [other for other in task.depends_on if now.steps[other].status != TaskStatus.SUCCEEDED]
+    if missing and (task.needs == "all" or len(missing) == len(task.depends_on)):
+        raise Conflict(
+            f"Task {task_id!r} needs {missing[0]}, which did not succeed. Resume that task, or the whole run."
+        )
 
 
 def _rerun(services: Services, run_id: str, now: Snapshot, task_id: str | None, force: bool) -> Change:

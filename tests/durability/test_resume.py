@@ -53,6 +53,17 @@ def test_resume_of_one_task_reruns_it_whatever_its_state(rig):
     assert statuses(result)["e"] == "failed"
 
 
+def test_resume_refuses_one_task_that_would_only_be_skipped_again(rig):
+    plan = plan_of({**GRAPH, "f": {"depends_on": ["a", "b"], "needs": "all"}})
+    run = ended(rig, "partial", plan=plan, script=failing("b", REFUSAL))
+    before = run.status()
+    for task_id in "cf":
+        with pytest.raises(Conflict, match=f"Task '{task_id}' needs b, which did not succeed"):
+            run.resume(task_id)
+    assert run.status() == before
+    assert resumed(rig, run, "d")[1] == ["d", "merge"]
+
+
 def test_resume_of_a_proposer_does_not_double_its_follow_ups(rig):
     propose = using("propose_tasks", tasks=[{"task_id": name, "goal": f"Do {name}"} for name in "xy"])
     plan, limits = plan_of({"a": {"fan_out": True}, "b": ["a"]}), {"max_tasks": 2}
