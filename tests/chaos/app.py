@@ -20,7 +20,8 @@ def note(name, *words):
 
 def look_up(context: ToolContext) -> str:
     """Safe to repeat."""
-    note("effects", context.run_id, context.task_id, context.idempotency_key)
+    worker = os.environ["CHAOS_WORKER"]
+    note("effects", context.run_id, context.task_id, context.idempotency_key, worker, str(time.monotonic()))
     time.sleep(0.05)
     return "found"
 

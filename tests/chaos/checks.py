@@ -56,33 +56,46 @@ def _allowed(task, parents, needs_all):
     return ["failed" if behaviour(task.task_id) == "doomed" else "succeeded"]
 
 
-def check_effects(lines):
-    keys = defaultdict(list)
-    for run_id, task_id, key in map(str.split, lines):
+def check_effects(lines, calls, faults):
+    """A tool's result has been recorded by the time that the model is shown it."""
+    keys, shown = defaultdict(list), {}
+    for call in (call for call in calls if call.purpose == "work" and call.tool_results):
+        shown.setdefault((call.run_id, call.task_id), call.started)
+    for run_id, task_id, key, worker, moment in map(str.split, lines):
         keys[run_id, task_id].append(key)
+        ran = float(moment)
+        # A worker may be frozen on the point of calling the tool.
+        just_woken = any(f.key == worker and f.ended - 0.1 < ran < f.ended + RECORDING_SECONDS for f in faults)
+        if ran > shown.get((run_id, task_id), ran) and not just_woken:
+            yield f"{run_id}: the tool of {task_id} ran after its result was recorded"
     for (run_id, task_id), used in keys.items():
         if len(set(used)) > 1 or (behaviour(task_id) == "pay" and len(used) > 1):
             yield f"{run_id}: the tool of {task_id} ran with the keys {used}"
 
 
 def calls_in_flight(calls, faults):
-    """For each kill or freeze, the last request of each step on that worker, unless it was long answered."""
+    """For each kill or freeze, the last request of each step on that worker, unless it was long answered.
+
+    After a freeze, also each step's next request, which may have been let through just before.
+    """
     found = {}
     for fault in (fault for fault in faults if fault.key):
         since = fault.started - RECORDING_SECONDS
         for earlier in reversed(faults):  # nothing is recorded while Redis is away, or the worker is frozen
             if (earlier.kind == "restart" or earlier.key == fault.key) and earlier.started < fault.started:
                 since = min(since, earlier.started - RECORDING_SECONDS) if earlier.ended > since else since
-        last, woken = {}, {}
+        last, woken, earlier_turns = {}, {}, defaultdict(list)
         for call in (call for call in calls if call.headers["authorization"].endswith(fault.key)):
             # Summaries of one run are made side by side.
             step = (call.run_id, task_behind(call), call.text if call.purpose == "summarize" else "")
             if fault.kind == "kill" or call.started < fault.ended - 0.1:
                 last[step] = call
+                earlier_turns[step].append(call.body["messages"])
             elif call.started < fault.ended + RECORDING_SECONDS:
-                woken.setdefault(step, call)  # it may have been half sent
+                woken.setdefault(step, call)
         open_calls = [call for call in last.values() if (call.ended or since) >= since]
-        found |= {id(call): call for call in (*open_calls, *woken.values())}
+        half_sent = [call for step, call in woken.items() if call.body["messages"] not in earlier_turns[step]]
+        found |= {id(call): call for call in (*open_calls, *half_sent)}
     return found
 
 

@@ -119,7 +119,7 @@ def run_chaos(folder, *, seed, tasks, faults):
     violations = [
         *driver.violations,
         *checks.check_repeats(repeated, in_flight),
-        *checks.check_effects((folder / "effects").read_text().splitlines()),
+        *checks.check_effects((folder / "effects").read_text().splitlines(), calls, inflicted.done),
         *(f"no run had a {stage}" for stage in STAGES if not driver.stages[stage]),
     ]
     (folder / "faults.json").write_text(json.dumps([vars(fault) for fault in inflicted.done], indent=1))

@@ -76,7 +76,7 @@ class Faults(threading.Thread):
         number = next(self._numbers)
         key = f"sk-chaos-worker-{number:08}"
         pool = ("--pool", "prefork", "--concurrency", 2) if number % 5 == 4 else ()
-        env = {"OPENAI_API_KEY": key, "CHAOS_SEED": f"{self._seed}/{number}"}
+        env = {"OPENAI_API_KEY": key, "CHAOS_WORKER": key, "CHAOS_SEED": f"{self._seed}/{number}"}
         worker = self._cluster.start_worker(*pool, env=env, wait=False)
         worker.key = key
         return worker
