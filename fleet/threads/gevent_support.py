@@ -1,7 +1,7 @@
 """Two things that gevent refuses on a second thread, and that ordinary tools do: starting a process, and using a
 socket that another thread opened (any module-level client with a connection pool).
 
-Both changes leave the main thread's behaviour as it was.
+Both changes leave the main thread's behaviour as it was. A third is in gevent_locks.py.
 """
 
 import functools
@@ -15,6 +15,7 @@ import gevent.monkey
 import gevent.socket
 import gevent.subprocess
 
+from fleet.threads import gevent_locks
 from fleet.threads.native import home_hubs, original
 
 _started: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
@@ -24,6 +25,7 @@ _started: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary(
 def install(hub: Any) -> None:
     if not hub.loop.default:
         return
+    gevent_locks.install()
     processes: Any = gevent.subprocess
     processes.fork_and_watch = functools.partial(_fork_and_watch, hub.loop, processes.fork_and_watch)
     os.waitpid = functools.partial(_waitpid, os.waitpid)

@@ -225,7 +225,7 @@ box = Toolbox(Settings(web={"allow": ["localhost"]}))
 tool = box.for_role(Role("r", tools=["fetch_url"]))["fetch_url"]
 assert not {"trafilatura", "httpx2", "lxml"} & set(sys.modules)
 calls = [gevent.spawn(box.call, tool, {"url": sys.argv[1]}, None) for _ in range(20)]
-print(sum("4,200 anvils" in call.get().text for call in calls))
+print([call.value.text for call in calls if "4,200 anvils" not in call.get().text])
 """
 
 
@@ -233,4 +233,4 @@ def test_many_greenlets_fetch_at_once_and_nothing_heavy_loads_before(site):
     site.serve("/", ARTICLE)
     command = [sys.executable, "-c", UNDER_GEVENT, f"http://localhost:{site.port}/"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("20\n", "")
+    assert (done.stdout, done.stderr) == ("[]\n", "")

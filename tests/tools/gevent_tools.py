@@ -8,6 +8,7 @@ import asyncio  # noqa: E402
 import contextvars  # noqa: E402
 import json  # noqa: E402
 import sys  # noqa: E402
+import threading  # noqa: E402
 import time  # noqa: E402
 import urllib.request  # noqa: E402
 from subprocess import TimeoutExpired, run  # noqa: E402
@@ -90,6 +91,25 @@ lock.acquire()
 blocked = gevent.spawn(on_thread, lock.acquire)
 gevent.spawn_later(0.05, lock.release)
 seen["blocked in C"] = blocked.get()
+
+
+shared_lock = threading.Lock()
+
+
+def hold_the_lock():
+    with shared_lock:
+        time.sleep(0.002)
+    return "held"
+
+
+def contend(number):
+    """Greenlets and threads. A thread's loop stands still once its call has ended."""
+    return on_thread(hold_the_lock, seconds=10) if number % 3 else gevent.with_timeout(10, hold_the_lock)
+
+
+seen["shared lock"] = at_once(contend, 60)
+with shared_lock:
+    seen["lock timeout"] = [on_thread(shared_lock.acquire, True, 0.01), shared_lock.acquire(timeout=0.01)]
 
 
 def write_and_read(number):

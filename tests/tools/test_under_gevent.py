@@ -17,6 +17,8 @@ EXPECTED = {
     "shared client": [None] * 4,
     "context": "carried",
     "blocked in C": True,
+    "shared lock": ["held"] * 60,
+    "lock timeout": [False, False],
     "files": [str(number) for number in range(20)],
     "cooperative": True,
     "abandoned threads leave nothing": True,
