@@ -18,6 +18,7 @@ from kombu.pools import ProducerPool
 from redis import Redis, RedisError
 
 from fleet.engine.broker import broker_address
+from fleet.engine.broker_lists import broker_prefix
 from fleet.settings import Settings
 from fleet.settings.roles import CONTROL
 from fleet.store.connection import CONNECT_SECONDS, REPLY_SECONDS
@@ -147,10 +148,8 @@ def role_queue(role: str) -> Queue:
 
 
 def _configuration(settings: Settings, broker: str, roles: Iterable[str]) -> dict[str, Any]:
-    names = [settings.prefix, settings.lane] if settings.lane else [settings.prefix]
     redis_transport = {
-        # The default fleet's queues are plain lists named after them.
-        "global_keyprefix": "" if names == ["fleet"] else ":".join([*names, "broker", ""]),
+        "global_keyprefix": broker_prefix(settings.prefix, settings.lane),
         "priority_steps": [0],
         "ack_emulation": False,
         "socket_connect_timeout": CONNECT_SECONDS,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from redis import Redis
 
+from fleet.engine.broker_lists import drop_messages
 from fleet.errors import SettingsError
 from fleet.files.store import FileStore
 from fleet.settings import Role, Settings
@@ -169,6 +170,7 @@ class Services:
         self.change("condemn", run_id=run_id)
         self.files.delete(run_id)
         self.memory.forget_run(run_id)
+        drop_messages(self.redis, self.settings.prefix, run_id, self.reader(run_id).state().roles)
         self.change("delete", run_id=run_id, parts=RUN_PARTS)
 
     def close(self) -> None:

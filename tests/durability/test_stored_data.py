@@ -134,6 +134,17 @@ def test_a_deleted_run_leaves_no_key_and_no_file(rig):
     assert [trace for name in (run.id, *map(bytes.decode, chords)) for trace in rig.traces_of(name)] == []
 
 
+def test_a_deleted_run_leaves_no_message_in_a_queue_that_has_no_worker(redis_server, tmp_path):
+    with Rig(redis_server.url, tmp_path) as idle:
+        plan = plan_of({"a": [], "b": [], "c": {"role": "writer"}})
+        deleted, _ = idle.submit(plan=plan, id="gone"), idle.submit(plan=plan_of(ONE), id="gone-not")
+        deleted.cancel()
+        deleted.delete()
+        queues = redis_server.client.keys(f"{idle.settings['prefix']}:broker:fleet.*")
+        [left] = [message for queue in queues for message in redis_server.client.lrange(queue, 0, -1)]
+        assert b"gone-not" in left
+
+
 def test_a_run_that_is_deleted_under_its_workers_leaves_nothing(rig):
     run = rig.submit(
         id=rig.set_trap("counting"), plan=plan_of({"a": [], "b": {"role": "careful"}}), script=using("book")
