@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleet.documents.places import counted, ranges, span
 from fleet.errors import FleetError
-from fleet.text.quotations import QuotedText
 from fleet.threads.once import per_instance
+
+if TYPE_CHECKING:
+    from fleet.text.quotations import QuotedText
 
 # Stands for a page that is only a picture, so that it is not taken for read.
 NO_TEXT = "[This page has no text, and may be a scan.]"
@@ -141,7 +143,9 @@ class Document:
         return list(found)
 
     @per_instance
-    def _quotable(self) -> tuple[QuotedText, list[int]]:
+    def _quotable(self) -> tuple["QuotedText", list[int]]:
+        from fleet.text.quotations import QuotedText  # Slow to import, and no converter needs it.
+
         texts = [each.text for each in self.passages]
         return QuotedText("\n".join(texts)), [0, *accumulate(len(text) + 1 for text in texts)]
 

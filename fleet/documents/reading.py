@@ -46,6 +46,13 @@ from fleet.documents.converter import main
 main()
 os._exit(0)
 """
+_TUNING = {
+    # Idle threads would use up the limit on memory.
+    "RAYON_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Else glibc hands the heap back after each page of a PDF, and getting it again takes a fifth of the time.
+    "MALLOC_TOP_PAD_": str(8 << 20),
+}
 # A converter that waits for its turn is a process too, and a worker may have hundreds of items under way.
 _places = PerProcess(lambda: threading.Semaphore(max(16, 2 * cores.count())))
 
@@ -196,9 +203,8 @@ def _converter(order: bytes, errors: int) -> Iterator["subprocess.Popen[bytes]"]
             stdin=asked,
             stdout=subprocess.DEVNULL,
             stderr=errors,
-            # No keys, since the parsers meet files from anywhere. Idle threads would use up the limit on memory.
-            env={name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
-            | {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            # No keys, since the parsers meet files from anywhere.
+            env={name: os.environ[name] for name in ("LD_LIBRARY_PATH", "TMPDIR") if name in os.environ} | _TUNING,
             cwd="/",
             start_new_session=True,
         )
