@@ -33,7 +33,7 @@ def client(kind, url, redis_url, in_flight, count, rate):
         completions = openai.AsyncOpenAI(base_url=url, api_key="none", max_retries=0).chat.completions
 
         def call(_):
-            loops.run(completions.create(model="scripted", messages=MESSAGES, max_tokens=4096), "fleet")
+            loops.run(completions.create(model="scripted", messages=MESSAGES, max_tokens=4096), "models")
     elif kind == "sdk":
         import openai
 

@@ -3,26 +3,35 @@
 import asyncio
 import os
 import sys
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from fleet.threads.pool import has_ended, in_background
+from fleet.threads import cores, pool
 
 _T = TypeVar("_T")
 
-# Users' coroutines have a loop apart, so that one which blocks stalls nothing of Fleet's.
-Owner = Literal["fleet", "users"]
+# Users' coroutines have a loop apart, so that one which blocks stalls nothing of Fleet's. The models' loop shares the
+# steps' core, which the processes of MCP servers must not inherit.
+Owner = Literal["models", "mcp", "users"]
+
+TLS_BUFFER_BYTES = 2**15
 
 _loops: dict[tuple[int, Owner], asyncio.AbstractEventLoop] = {}
 
 
+def start(awaitable: Awaitable[_T], owner: Owner) -> Future[_T]:
+    """Await it in a copy of the caller's context variables."""
+    return asyncio.run_coroutine_threadsafe(_contained(awaitable), _loop(owner))
+
+
 def run(awaitable: Awaitable[_T], owner: Owner) -> _T:
-    """Await it in a copy of the caller's context variables. An interrupt cancels it."""
-    future = asyncio.run_coroutine_threadsafe(_contained(awaitable), _loop(owner))
+    """An interrupt cancels it."""
+    future = start(awaitable, owner)
     try:
-        has_ended(future)
+        pool.has_ended(future)
         return future.result()
     finally:
         future.cancel()
@@ -35,21 +44,60 @@ async def _contained(awaitable: Awaitable[_T]) -> _T:
         raise RuntimeError(f"It ended with {error!r}.") from error
 
 
+class _ModelsLoop(asyncio.SelectorEventLoop):
+    def run_in_executor(self, executor: Any, func: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:  # type: ignore[override]
+        """For name lookups. In the standard pool, hung ones would hold up the rest, and the process's exit."""
+        return asyncio.shield(asyncio.wrap_future(pool.start(partial(func, *args)), loop=self))
+
+    def _make_ssl_transport(self, *arguments: Any, **named: Any) -> Any:
+        """asyncio gives each connection a buffer of 256 kB, which is 50 MB for 200 calls."""
+        transport = super()._make_ssl_transport(*arguments, **named)  # type: ignore[misc]
+        if tls := getattr(transport, "_ssl_protocol", None):
+            tls.max_size, tls._ssl_buffer = TLS_BUFFER_BYTES, bytearray(TLS_BUFFER_BYTES)
+            tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
+        return transport
+
+
 def _loop(owner: Owner) -> asyncio.AbstractEventLoop:
-    # A program may patch itself for gevent. Its threads are then one thread, which can run only one loop.
-    monkey = sys.modules.get("gevent.monkey")
-    key: tuple[int, Owner] = (os.getpid(), "fleet" if monkey and monkey.is_module_patched("threading") else owner)
+    key = (os.getpid(), owner)
     if key not in _loops:
-        loop = asyncio.new_event_loop()
+        loop = _ModelsLoop() if owner == "models" else asyncio.new_event_loop()
         if _loops.setdefault(key, loop) is loop:
-            in_background(f"{owner}-loop", partial(_run_for_good, loop))
+            pool.in_background(f"{owner}-loop", partial(_run_for_good, loop))
         else:
             loop.close()
     return _loops[key]
 
 
 def _run_for_good(loop: asyncio.AbstractEventLoop) -> None:
+    greenlet = sys.modules.get("greenlet")
+    if greenlet and greenlet.getcurrent().parent:
+        _hide_from_other_greenlets(greenlet)
     asyncio.set_event_loop(loop)
-    while True:
-        with suppress(SystemExit, KeyboardInterrupt):  # from a task that a user's coroutine started
-            loop.run_forever()
+    with cores.member() if isinstance(loop, _ModelsLoop) else nullcontext():
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from a task that a user's coroutine started
+                loop.run_forever()
+
+
+def _hide_from_other_greenlets(greenlet: Any) -> None:
+    """A program may patch itself for gevent. Its threads are then one thread, for which asyncio knows one running loop.
+
+    Where this one is seen running, Django refuses queries, and no other loop starts.
+    """
+    me = greenlet.getcurrent()
+    hidden: asyncio.AbstractEventLoop | None = None
+
+    def swap() -> None:
+        nonlocal hidden
+        shown, hidden = hidden, asyncio._get_running_loop()
+        asyncio._set_running_loop(shown)
+
+    def on_switch(event: str, greenlets: tuple[object, object]) -> None:
+        if me in greenlets:
+            swap()
+        if earlier:
+            earlier(event, greenlets)
+
+    swap()
+    earlier = greenlet.settrace(on_switch)

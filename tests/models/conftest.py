@@ -1,10 +1,11 @@
+import asyncio
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 
-from fleet.models.apis.wire import Flight
+from fleet.models.apis import transport
 from tests.models.rig import Rig
 
 
@@ -20,7 +21,7 @@ def skip_ahead(monkeypatch):
     """Moves the gateway's clock on, so that a test can pass a limit which no stall of the machine reaches."""
     skipped = []
     clock = SimpleNamespace(monotonic=lambda: time.monotonic() + sum(skipped))
-    for module in ("outages", "route", "quota.admission", "apis.transport", "apis.wire"):
+    for module in ("outages", "route", "quota.admission"):
         monkeypatch.setattr(f"fleet.models.{module}.time", clock)
     return skipped.append
 
@@ -28,9 +29,16 @@ def skip_ahead(monkeypatch):
 @pytest.fixture
 def no_deadline_until(monkeypatch):
     """Keeps a short model_timeout from striking before the exchange has got as far as the test needs."""
-    remaining = Flight.remaining
+    strike = asyncio.Timeout._on_timeout
 
     def hold(is_far_enough):
-        monkeypatch.setattr(Flight, "remaining", lambda flight: remaining(flight) if is_far_enough(flight) else 60)
+        def strike_or_wait(timeout):
+            flight = transport.current_flight.get(None)
+            if flight is None or is_far_enough(flight):
+                strike(timeout)
+            else:
+                timeout.reschedule(asyncio.get_running_loop().time() + 0.05)
+
+        monkeypatch.setattr(asyncio.Timeout, "_on_timeout", strike_or_wait)
 
     return hold

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.models.apis import transport, wire
+from fleet.models.apis import transport
 from fleet.models.errors import Refused
 from fleet.models.quota.fair_lock import FairLock
 from fleet.models.quota.windows import quota_key
@@ -125,12 +126,17 @@ def test_turns_go_round_scopes_then_runs_then_roles():
 
 
 def test_a_slow_connection_does_not_bunch_its_request_with_the_next(rig, monkeypatch):
-    connect = wire._Backend.connect_tcp
-    monkeypatch.setattr(wire._Backend, "connect_tcp", lambda *args, **kw: time.sleep(0.5) or connect(*args, **kw))
+    connect, slowed = asyncio.SelectorEventLoop.sock_connect, []
+
+    async def slowly(*arguments):
+        slowed.append(await asyncio.sleep(0.5))
+        await connect(*arguments)
+
+    monkeypatch.setattr(asyncio.SelectorEventLoop, "sock_connect", slowly)
     model = rig("done", limits={"requests_per_second": 1})
     model.ask()
     model.ask()
-    assert shortest_span(model.calls, 2) > 1
+    assert slowed and shortest_span(model.calls, 2) > 1
 
 
 def test_the_lowest_live_quota_holds_and_may_be_a_fraction(rig):

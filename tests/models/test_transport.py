@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import socket
 import ssl
@@ -13,6 +14,7 @@ from fleet.settings import Role
 from fleet.testing.endpoint import Http, ScriptedEndpoint
 from tests.models.rig import delta, error, events
 from tests.support.servers import free_port
+from tests.support.waiting import wait_until
 
 
 def dribble(piece):
@@ -46,8 +48,14 @@ def test_a_serving_role_is_also_bound_by_its_own_time_limit(rig):
         rig(Http(body=dribble(b" "))).ask(role=Role("planner", soft_time_limit=0.2))
 
 
-def test_a_slow_redis_does_not_use_up_the_deadline(rig, monkeypatch, skip_ahead):
-    monkeypatch.setattr("fleet.models.quota.admission.Admission.sent", lambda _: skip_ahead(61))
+def test_a_slow_redis_does_not_use_up_the_deadline(rig, monkeypatch):
+    deadlines, timeout = [], asyncio.timeout
+    monkeypatch.setattr(asyncio, "timeout", lambda seconds: deadlines.append(timeout(seconds)) or deadlines[-1])
+
+    def until_the_clock_has_stopped(_):
+        wait_until(lambda: "finished" in repr(deadlines[0]))
+
+    monkeypatch.setattr("fleet.models.quota.admission.Admission.sent", until_the_clock_has_stopped)
     assert rig("done", limits={"model_timeout": 60}).ask().text == "done"
 
 

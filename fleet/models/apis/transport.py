@@ -1,25 +1,27 @@
 """One HTTP exchange through a vendor's SDK, without its retries, parameter checks or response models."""
 
+import asyncio
 import importlib
 import inspect
 import json
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
-import httpcore2
 import httpx2
 
 from fleet.models.apis.neutral import Api
-from fleet.models.apis.wire import FAULTS, Flight, TooLong, Wire, current_flight
+from fleet.models.apis.wire import FAULTS, Flight, TooLong, Wire, current_flight, describe
 from fleet.models.endpoints import Provider, Redactor
 from fleet.models.errors import BadReply, NoConnection, Refused, TimedOut, TryLater
 from fleet.models.replies.response import Response
 from fleet.text.names import load_object
+from fleet.threads import loops
+from fleet.threads.interrupts import checkpoint, interruptible
 from fleet.threads.pool import interruptibly
 
 MAX_REPLY_BYTES = 8 * 2**20
@@ -38,16 +40,18 @@ class _Client:
         if is_anthropics and not self.url.path.rstrip("/").endswith("/v1"):  # as Anthropic's own tools take it
             self.url = self.url.copy_with(path=f"{self.url.path.rstrip('/')}/v1")
         try:
-            wire = None if for_batches else Wire(self.url, self.http)
+            self.wire = wire = None if for_batches else Wire(self.url, self.http)
         except ValueError:
             raise Refused("the environment's proxy must be an http://, https:// or socks5:// URL") from None
         # No redirects are followed: they could carry the key to another host.
-        http = self.http.Client(transport=wire, headers={"Accept-Encoding": "identity"})
+        http = (self.http.AsyncClient if wire else self.http.Client)(
+            transport=wire, headers={"Accept-Encoding": "identity"}
+        )
         # Anthropic's own methods add the version to the address.
         base = str(self.url).partition("?")[0].rstrip("/").removesuffix("/v1" if name == "anthropic" else "")
         # Those methods would put their path after a query. Fleet's own requests name their whole address.
         query = dict(self.url.params) if for_batches else None
-        vendors = self.sdk.Anthropic if name == "anthropic" else self.sdk.OpenAI
+        vendors = getattr(self.sdk, ("Async" if wire else "") + ("Anthropic" if name == "anthropic" else "OpenAI"))
         # OpenAI's would refuse its own methods an endpoint that has no key, or takes it in another header.
         fixed = type(vendors.__name__, (vendors,), {"default_headers": {}, "_validate_headers": lambda *_: None})
         self.client = fixed(api_key="none", base_url=base, default_query=query, max_retries=0, http_client=http)
@@ -98,24 +102,24 @@ class Transport:
         """Any status is an answer. Raises `ModelError` when no whole answer came."""
         vendor = self.client(api.sdk)
         sent = {**self._key_headers(api, vendor.sdk.Omit()), **self._provider.headers, **headers}
-        flight = Flight(time.monotonic() + seconds if seconds else None, on_sending, on_sent)
-        token = current_flight.set(flight)
+        # These callbacks may wait for Redis, so this thread makes them, while the loop goes on reading the reply.
+        calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        flight = Flight(on_sending, partial(calls.put, on_sent))
+        if on_text:
+            flight.on_text = lambda text: calls.put(partial(on_text, text))
+        checkpoint()
+        future = loops.start(self._in_time(vendor, api, content, sent, flight, seconds), "models")
+        future.add_done_callback(lambda _: calls.put(None))
         try:
-            return self._exchange(vendor, api, content, sent, flight, on_text)
-        except httpcore2.ConnectTimeout:
-            raise NoConnection("the connection timed out") from None
-        except httpcore2.TimeoutException:
-            text = f"timed out: no whole reply came within {seconds:g} s (limits.model_timeout)"
-            raise TimedOut(text, was_under_way=flight.is_under_way) from None
-        except TooLong:
-            raise BadReply("the reply is too long to be read") from None
-        except (*FAULTS, vendor.http.HTTPError) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise Refused(f"its certificate is not trusted: {error}. Name its issuer in SSL_CERT_FILE") from None
-            remedy = ". Check its base URL, and that it is up" if isinstance(error, httpcore2.ConnectError) else ""
-            raise NoConnection(f"the connection failed: {str(error) or type(error).__name__}{remedy}") from None
+            while True:
+                with interruptible(partial(calls.put, None)):
+                    call = calls.get()
+                if call is None:
+                    return future.result()
+                call()
         finally:
-            current_flight.reset(token)
+            flight.is_abandoned = True
+            future.cancel()
 
     def _key_headers(self, api: Api, omit: object) -> dict[str, Any]:
         options = self._provider.options
@@ -136,39 +140,55 @@ class Transport:
         self._redact.add(self._provider.name, key.strip())
         return key.strip()
 
-    def _exchange(
-        self,
-        vendor: _Client,
-        api: Api,
-        content: bytes,
-        headers: Mapping[str, Any],
-        flight: Flight,
-        on_text: Callable[[str], None] | None,
+    async def _in_time(
+        self, vendor: _Client, api: Api, content: bytes, headers: Mapping[str, Any], flight: Flight, seconds: float
+    ) -> Response:
+        """One deadline for the whole exchange. The SDK's own timeout starts again at each byte."""
+        current_flight.set(flight)
+        try:
+            async with asyncio.timeout(seconds or None) as deadline:
+                return await self._exchange(vendor, api, content, headers, deadline)
+        except TooLong:
+            raise BadReply("the reply is too long to be read") from None
+        except (*FAULTS, vendor.http.HTTPError) as error:
+            if isinstance(error, TimeoutError) and not flight.is_connected:
+                raise NoConnection("the connection timed out") from None
+            if deadline.expired():
+                text = f"timed out: no whole reply came within {seconds:g} s (limits.model_timeout)"
+                raise TimedOut(text, was_under_way=flight.is_under_way) from None
+            if "CERTIFICATE_VERIFY_FAILED" in (cause := describe(error)):
+                raise Refused(f"its certificate is not trusted: {cause}. Name its issuer in SSL_CERT_FILE") from None
+            remedy = "" if flight.is_connected else ". Check its base URL, and that it is up"
+            raise NoConnection(f"the connection failed: {cause}{remedy}") from None
+
+    async def _exchange(
+        self, vendor: _Client, api: Api, content: bytes, headers: Mapping[str, Any], deadline: asyncio.Timeout
     ) -> Response:
         if api.path not in self._urls:
             self._urls[api.path] = str(vendor.url.copy_with(path=f"{vendor.url.path.rstrip('/')}/{api.path}"))
-        request = {vendor.bytes_as: content, "options": {"headers": headers}}
+        request = {vendor.bytes_as: content, "options": {"headers": headers}, "cast_to": vendor.http.Response}
         try:
-            response = vendor.client.post(self._urls[api.path], cast_to=vendor.http.Response, stream=True, **request)
+            response = await vendor.client.post(self._urls[api.path], stream=True, **request)
         except vendor.sdk.APIStatusError as error:
             return Response(error.status_code, error.response.headers, _decode(error.response.content))
         except vendor.sdk.APIConnectionError as error:
-            raise error.__cause__ or httpcore2.NetworkError() from None
+            raise error.__cause__ or ConnectionError() from None
         try:
-            body = _read(response, api, flight, on_text)
+            body = await _read(response, api, deadline)
             return Response(response.status_code, response.headers, api.read(body) if isinstance(body, dict) else body)
         finally:
-            response.close()
+            await response.aclose()
 
     def close(self) -> None:
         while self._clients:
-            self._clients.popitem()[1].client.close()
+            if wire := self._clients.popitem()[1].wire:
+                wire.close()
 
 
-def _read(response: httpx2.Response, api: Api, flight: Flight, on_text: Callable[[str], None] | None) -> Any:
+async def _read(response: httpx2.Response, api: Api, deadline: asyncio.Timeout) -> Any:
     """The body decides how it is read, since servers ignore `stream` both ways and mislabel what they send."""
-    chunks, body = response.iter_bytes(), bytearray()
-    for chunk in chunks:
+    chunks, body, flight = response.aiter_bytes(), bytearray(), current_flight.get()
+    async for chunk in chunks:
         body += chunk if body else chunk.lstrip()
         if len(body) > MAX_REPLY_BYTES:
             raise TooLong
@@ -176,17 +196,18 @@ def _read(response: httpx2.Response, api: Api, flight: Flight, on_text: Callable
             break
     else:
         return _decode(body)
-    stream = api.stream(partial(flight.off_the_clock, on_text) if on_text else lambda _: None)
-    stream.feed(bytes(body))
-    while not stream.done and (chunk := next(chunks, b"")):
+    stream, chunk = api.stream(flight.on_text), bytes(body)
+    while chunk:
         stream.feed(chunk)
         flight.is_under_way = stream.events > 1
         if stream.size > MAX_REPLY_BYTES:
             raise TooLong
-    flight.deadline = time.monotonic() + CLOSING_SECONDS
+        chunk = b"" if stream.done else await anext(chunks, b"")
+    deadline.reschedule(None)
     with suppress(*FAULTS):
-        for _ in chunks:
-            pass
+        async with asyncio.timeout(CLOSING_SECONDS):
+            async for _ in chunks:
+                pass
     return stream.body()
 
 

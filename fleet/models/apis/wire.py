@@ -1,34 +1,36 @@
-"""The connections under the SDK: kept alive, with one deadline and one size limit for a whole exchange.
+"""The connections under the SDK: aiohttp's, since the SDK's own pool looks at every connection on every request."""
 
-The SDK's own timeout starts again at each byte, and its pool looks at every connection on every request.
-"""
-
-import socket
-import ssl
-import time
+import asyncio
+import os
 import urllib.request
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import weakref
+from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
 from types import ModuleType
 from typing import Any
 
-import httpcore2
+import aiohttp
+import aiohttp_socks
 import httpx2
-
-from fleet.threads.interrupts import interruptible
-from fleet.threads.pool import interruptibly
+from yarl import URL
 
 CONNECT_SECONDS = 10
 # Below the five seconds after which common servers hang up, so that no request meets a closing connection.
 KEEP_ALIVE_SECONDS = 4
 # A stream spends some 300 bytes on each token.
 MAX_WIRE_BYTES = 64 * 2**20
+MAX_HEADER_BYTES = 2**16
 
-FAULTS = (httpcore2.TimeoutException, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.ProxyError)
+FAULTS = (
+    OSError,
+    asyncio.IncompleteReadError,
+    aiohttp.ClientError,
+    aiohttp.http.HttpProcessingError,
+    aiohttp_socks.ProxyConnectionError,
+    aiohttp_socks.ProxyError,
+    aiohttp_socks.ProxyTimeoutError,
+)
 
 
 class TooLong(Exception):
@@ -37,139 +39,111 @@ class TooLong(Exception):
 
 @dataclass
 class Flight:
-    """One exchange, as the connection sees it."""
+    """One exchange. Its callbacks are called on the loop, and must not wait."""
 
-    deadline: float | None
     on_sending: Callable[[], None]
     on_sent: Callable[[], None]
-    received: int = 0
+    on_text: Callable[[str], None] = lambda _: None
+    is_connected: bool = False
     # Events of the reply have come.
     is_under_way: bool = False
-
-    def remaining(self) -> float | None:
-        if self.deadline is None:
-            return None
-        if (seconds := self.deadline - time.monotonic()) <= 0:
-            raise httpcore2.ReadTimeout
-        return seconds
-
-    def off_the_clock(self, callback: Callable[..., None], *arguments: str) -> None:
-        """A callback may wait for Redis. That is not the endpoint's delay, and must not cost a paid reply."""
-        started = time.monotonic()
-        callback(*arguments)
-        if self.deadline is not None:
-            self.deadline += time.monotonic() - started
+    is_abandoned: bool = False
 
 
 current_flight: ContextVar[Flight] = ContextVar("flight")
 
 
 class Wire:
-    """A stack of pools that hold one connection each, so that taking a connection costs the same at any load."""
-
     def __init__(self, url: httpx2.URL, http: ModuleType) -> None:
         """It is a transport for `http`, which is httpx or httpx2, as the SDK's version needs."""
         self._response = http.Response
-        self._body = type("Body", (_Body, http.SyncByteStream), {})
+        self._body = type("Body", (_Body, http.AsyncByteStream), {})
         self._proxy = _find_proxy(url)
-        self._tls = httpx2.create_ssl_context() if url.scheme == "https" else None
-        self._idle: deque[tuple[float, httpcore2.ConnectionPool]] = deque()
+        self._tls = httpx2.create_ssl_context() if url.scheme == "https" else True
+        # A fork has a loop of its own, and must not touch its parent's connections.
+        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
+        self.close = weakref.finalize(self, _close, self._sessions)
 
-    def handle_request(self, request: httpx2.Request) -> Any:
-        url, pool = request.url, self._take()
-        response = pool.handle_request(
-            httpcore2.Request(
-                request.method,
-                httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
-                headers=request.headers.raw,
-                content=_announced(request.content, current_flight.get()),
-            )
+    async def handle_async_request(self, request: httpx2.Request) -> Any:
+        url, loop = request.url, asyncio.get_running_loop()
+        response = await (self._sessions.get(loop) or self._open(loop)).request(
+            request.method,
+            URL(f"{url.scheme}://{(url.netloc + url.raw_path).decode()}", encoded=True),
+            headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
+            data=_announced(request.content, current_flight.get()),
+            allow_redirects=False,
+            proxy=self._proxy if self._proxy and self._proxy.scheme != "socks5" else None,
         )
-        body = self._body(response, lambda: self._idle.append((time.monotonic(), pool)))
-        return self._response(response.status, headers=response.headers, stream=body)
+        return self._response(response.status, headers=response.raw_headers, stream=self._body(response))
 
-    def _take(self) -> httpcore2.ConnectionPool:
-        try:
-            while self._idle[0][0] < time.monotonic() - KEEP_ALIVE_SECONDS:
-                self._idle.popleft()[1].close()
-            return self._idle.pop()[1]
-        except IndexError:
-            return httpcore2.ConnectionPool(ssl_context=self._tls, proxy=self._proxy, network_backend=_Backend())
+    def _open(self, loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+        pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": KEEP_ALIVE_SECONDS, "ssl": self._tls}
+        session = self._sessions[loop] = aiohttp.ClientSession(
+            connector=aiohttp_socks.ProxyConnector.from_url(str(self._proxy), rdns=True, **pool)
+            if self._proxy and self._proxy.scheme == "socks5"
+            else aiohttp.TCPConnector(resolver=aiohttp.ThreadedResolver(), **pool),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+            # The SDK's client does both.
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+        )
+        return session
 
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[1].close()
+
+def _close(sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession]) -> None:
+    for loop, session in list(sessions.items()):
+        loop.call_soon_threadsafe(lambda each: asyncio.create_task(each.close()), session)
 
 
-def _find_proxy(url: httpx2.URL) -> httpcore2.Proxy | None:
+def describe(fault: BaseException) -> str:
+    """By its first cause. aiohttp's own words hold the address, in which there may be a key or a proxy's password."""
+    if isinstance(fault, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {fault.status} {fault.message}"
+    if isinstance(fault, aiohttp.ServerDisconnectedError | asyncio.IncompleteReadError):
+        return "the other end hung up"
+    if fault.__cause__:
+        return describe(fault.__cause__)
+    if isinstance(fault, ConnectionError) and fault.errno:
+        return os.strerror(fault.errno)
+    return " ".join(str(getattr(fault, "message", fault)).split())[:200] or type(fault).__name__
+
+
+def _find_proxy(url: httpx2.URL) -> URL | None:
+    """Raises `ValueError` for one that cannot be used."""
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
-    # Desktops write SOCKS 5 as socks://.
-    proxy = httpx2.Proxy(address.replace("socks://", "socks5://") if "://" in address else f"http://{address}")
-    return httpcore2.Proxy(str(proxy.url), auth=proxy.raw_auth)
+    proxy = URL(address if "://" in address else f"http://{address}")
+    if proxy.scheme in ("socks", "socks5", "socks5h"):  # Desktops write SOCKS 5 as socks://.
+        proxy = proxy.with_scheme("socks5").with_port(proxy.port or 1080)
+    if proxy.scheme not in ("http", "https", "socks5") or not proxy.host:
+        raise ValueError
+    return proxy
 
 
-def _announced(content: bytes, flight: Flight) -> Iterator[bytes]:
+async def _announced(content: bytes, flight: Flight) -> AsyncIterator[bytes]:
+    flight.is_connected = True
     flight.on_sending()
+    # In this order, a caller that gives up either has heard of the sending, and pays, or is in time to stop it.
+    if flight.is_abandoned:
+        raise ConnectionAbortedError
     yield content
-    flight.off_the_clock(flight.on_sent)
+    flight.on_sent()
 
 
 class _Body:
-    def __init__(self, response: httpcore2.Response, release: Callable[[], None]) -> None:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
-        self._release = release
 
-    def __iter__(self) -> Iterator[bytes]:
-        return self._response.iter_stream()
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._response.content.iter_any():
+            if self._response.content.total_bytes > MAX_WIRE_BYTES:
+                raise TooLong
+            yield chunk
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
+        """It hangs up, unless the whole body has come: its connection is then back in the pool."""
         self._response.close()
-        self._release()
-
-
-class _Backend(httpcore2.SyncBackend):
-    def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
-        return _Stream(interruptibly(partial(super().connect_tcp, host, port, _connect_seconds())))
-
-
-def _connect_seconds() -> float:
-    return min(CONNECT_SECONDS, current_flight.get().remaining() or CONNECT_SECONDS)
-
-
-class _Stream(httpcore2.NetworkStream):
-    """Gives each read and write only the time that the exchange has left. An interrupt hangs up."""
-
-    def __init__(self, inner: httpcore2.NetworkStream) -> None:
-        self._inner = inner
-
-    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        flight = current_flight.get()
-        with interruptible(self._hang_up):
-            data = self._inner.read(max_bytes, flight.remaining())
-        flight.received += len(data)
-        if flight.received > MAX_WIRE_BYTES:
-            raise TooLong
-        return data
-
-    def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        for start in range(0, len(buffer), 65536):
-            with interruptible(self._hang_up):
-                self._inner.write(buffer[start : start + 65536], current_flight.get().remaining())
-
-    def _hang_up(self) -> None:
-        with suppress(OSError):  # not TLS's own method, whose state belongs to the thread that reads
-            socket.socket.shutdown(self._inner.get_extra_info("socket"), socket.SHUT_RDWR)
-
-    def start_tls(
-        self, ssl_context: ssl.SSLContext, server_hostname: str | None = None, timeout: float | None = None
-    ) -> httpcore2.NetworkStream:
-        return _Stream(interruptibly(partial(self._inner.start_tls, ssl_context, server_hostname, _connect_seconds())))
-
-    def get_extra_info(self, info: str) -> Any:
-        return self._inner.get_extra_info(info)
-
-    def close(self) -> None:
-        self._inner.close()

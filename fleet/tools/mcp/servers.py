@@ -62,7 +62,7 @@ class McpTools:
 
     def close(self) -> None:
         if connections := self._connections.pop(os.getpid(), None):
-            loops.run(connections.close(), "fleet")
+            loops.run(connections.close(), "mcp")
 
     def _as_tool(self, server: str, listed: dict[str, Any]) -> Tool:
         return Tool(
@@ -91,7 +91,7 @@ class McpTools:
         request = {**request, "server": server, "seconds": seconds, "transport": self._transport(server)}
         from fleet.tools.mcp.client import Connections
 
-        return loops.run(self._connections.setdefault(os.getpid(), Connections()).answer(request), "fleet")
+        return loops.run(self._connections.setdefault(os.getpid(), Connections()).answer(request), "mcp")
 
     def _transport(self, server: str) -> dict[str, Any]:
         about = self._settings.mcp[server]

@@ -1,0 +1,235 @@
+"""What servers, proxies and host programs do to a model's connection."""
+
+import asyncio
+import gzip
+import json
+import select
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, suppress
+
+import pytest
+import trustme
+
+from fleet.models.apis import wire
+from fleet.models.errors import Refused, TryLater
+from fleet.testing.endpoint import Http, ScriptedEndpoint
+from fleet.threads import loops
+from fleet.threads.interrupts import Interrupter, Revoked
+from tests.models.rig import delta, events
+from tests.support.waiting import wait_until
+
+REPLY = json.dumps({"choices": [{"message": {"content": "done"}, "finish_reason": "stop"}]}).encode()
+
+
+@pytest.fixture
+def listen():
+    """Gives the port of a server that passes each connection to a function."""
+
+    def serve(server, handle):
+        with suppress(OSError):
+            while True:
+                with server.accept()[0] as connection:
+                    handle(connection)
+
+    def start(handle):
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        threading.Thread(target=serve, args=(server, handle), daemon=True).start()
+        return server.getsockname()[1]
+
+    with ExitStack() as stack:
+        yield start
+
+
+def answering(data):
+    def handle(connection):
+        request = b""
+        while not request.endswith(b"}") and (part := connection.recv(65536)):
+            request += part
+        connection.sendall(data)
+
+    return handle
+
+
+@pytest.fixture
+def secure_url(monkeypatch, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    endpoint = ScriptedEndpoint(lambda call: "long " * 100_000 + "end")
+    endpoint._server.socket = context.wrap_socket(endpoint._server.socket, server_side=True)
+    with endpoint:
+        yield endpoint.url.replace("http:", "https:")
+
+
+@pytest.fixture
+def use_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    return lambda address: monkeypatch.setattr("urllib.request.getproxies", lambda: {"all": address})
+
+
+def test_a_whole_stream_counts_though_its_connection_then_breaks(rig, listen):
+    body = b"".join(events(delta("stop", content="done"), b"data: [DONE]\n\n").body)
+    port = listen(answering(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n" % (len(body), body)))
+    model = rig(base_url=f"http://127.0.0.1:{port}/v1", stream=True)
+    assert [model.ask().text for _ in range(20)] == ["done"] * 20
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"", b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 OK\r\nX-Half", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"],
+    ids=["nothing", "not http", "half a header", "half a body"],
+)
+def test_a_broken_answer_is_tried_later_and_does_not_show_the_address(rig, listen, data):
+    with pytest.raises(TryLater, match="connection failed") as caught:
+        rig(base_url=f"http://127.0.0.1:{listen(answering(data))}/v1?code=hidden").ask()
+    assert "hidden" not in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_a_long_header_and_a_packed_body_are_read(rig):
+    headers = {"Content-Encoding": "gzip", "Content-Security-Policy": "a" * 20_000}
+    assert rig(Http(body=gzip.compress(REPLY), headers=headers)).ask().text == "done"
+
+
+def test_a_tls_connection_has_a_small_buffer_and_reads_a_long_reply(rig, secure_url, monkeypatch):
+    sizes, lend = set(), asyncio.sslproto.SSLProtocol.get_buffer
+    monkeypatch.setattr(
+        asyncio.sslproto.SSLProtocol, "get_buffer", lambda *given: sizes.add(len(view := lend(*given))) or view
+    )
+    assert rig(base_url=secure_url).ask().text == "long " * 100_000 + "end"
+    assert sizes == {loops.TLS_BUFFER_BYTES}
+
+
+@pytest.mark.parametrize("scheme", ["http", "socks5h"])
+def test_tls_goes_through_a_proxy_with_a_password(rig, listen, secure_url, use_proxy, scheme):
+    port, heard = int(secure_url.split(":")[2].removesuffix("/v1")), []
+    answers = [b"HTTP/1.1 200 OK\r\n\r\n"] if scheme == "http" else [b"\5\2", b"\1\0", b"\5\0\0\1" + bytes(6)]
+
+    def tunnel(near):
+        for answer in answers:
+            heard.append(near.recv(4096))
+            near.sendall(answer)
+        with socket.create_connection(("127.0.0.1", port)) as far:
+            while data := (ready := select.select([near, far], [], [])[0][0]).recv(65536):
+                (far if ready is near else near).sendall(data)
+
+    use_proxy(f"{scheme}://me:p%40ss@127.0.0.1:{listen(tunnel)}")
+    assert rig(base_url=secure_url).ask().text.endswith("end")
+    assert (b"Basic bWU6cEBzcw==" if scheme == "http" else b"p@ss") in b"".join(heard)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "answer", "said"),
+    [
+        ("http", b"HTTP/1.1 407 Who\r\n\r\n", "the proxy answered 407"),
+        ("socks5", b"\5\xff", "auth"),
+        ("socks5", b"", "hung up"),
+    ],
+)
+def test_a_proxys_refusal_does_not_show_its_password(rig, listen, secure_url, use_proxy, scheme, answer, said):
+    use_proxy(f"{scheme}://me:hidden@127.0.0.1:{listen(lambda near: near.recv(4096) and near.sendall(answer))}")
+    with pytest.raises(TryLater, match=f"connection failed: .*{said}") as caught:
+        rig(base_url=secure_url).ask()
+    assert "hidden" not in str(caught.value)
+
+
+@pytest.mark.parametrize("address", ["ftp://127.0.0.1:1", "http://", "http://127.0.0.1:port"])
+def test_a_proxy_that_cannot_be_used_is_named(rig, use_proxy, address):
+    use_proxy(address)
+    with pytest.raises(Refused, match="proxy must be"):
+        rig("done").ask()
+
+
+def test_a_request_that_was_given_up_as_unsent_does_not_leave(rig, monkeypatch):
+    """The step is interrupted, and settles, just as the loop is about to write."""
+    model, step, settled, announce, written = rig("done"), Interrupter(), threading.Event(), wire._announced, []
+
+    async def late(*arguments):
+        step.revoked = True
+        step.poke()
+        settled.wait(60)
+        try:
+            async for part in announce(*arguments):
+                written.append(part)
+                yield part
+        finally:
+            written.append("ended")
+
+    monkeypatch.setattr(wire, "_announced", late)
+    with pytest.raises(Revoked), step.armed():
+        model.ask()
+    settled.set()
+    wait_until(lambda: written)
+    assert (written, model.usage.total.requests, model.calls) == (["ended"], 0, [])
+
+
+PROGRAM = """
+import sys
+from fleet.models.exchange import Caller, Request
+from fleet.models.gateway import Gateway
+from fleet.settings import Role, Settings
+from fleet.store.connection import connect
+from fleet.store.keys import Keys
+
+def gateway(url=sys.argv[1], **settings):
+    settings = Settings(base_url=url, api_key="none", model="scripted", **settings)
+    return Gateway(settings, connect(sys.argv[2], connections=2), Keys(sys.argv[3]))
+
+def ask(gateway):
+    request = Request(role=Role("writer"), purpose="work", messages=[{"role": "user", "content": "Say done."}])
+    return gateway.complete(request, Caller(run_id="")).text
+"""
+HOSTS = {
+    "ends without closing": "kept = gateway(); print(ask(kept))",
+    "drops its gateway": "import gc; text = ask(gateway()); gc.collect(); print(text)",
+    "asks after its main thread has ended": """
+import threading
+kept = gateway(sys.argv[1].replace("127.0.0.1", "localhost"))
+kept.warm()
+threading.Thread(target=lambda: threading.main_thread().join() or print(ask(kept))).start()
+""",
+    "forks": """
+import os, warnings
+warnings.filterwarnings("ignore", ".*is multi-threaded")
+kept = gateway()
+ask(kept)
+if not os.fork():
+    sys.exit(ask(kept) != "done")
+assert os.wait()[1] == 0
+print(ask(kept))
+""",
+    "has name lookups that hang": """
+import contextlib, socket, threading
+from fleet.models.errors import TryLater
+find = socket.getaddrinfo
+socket.getaddrinfo = lambda host, *rest: threading.Event().wait() if host == "hangs.test" else find(host, *rest)
+with contextlib.suppress(TryLater):
+    ask(gateway("http://hangs.test/v1", limits={"model_timeout": 0.2}))
+print(ask(gateway()))
+""",
+    "is patched for gevent": """
+import asyncio, gevent
+from django.utils.asyncio import async_unsafe
+from fleet.threads import loops
+kept, query = gateway(sys.argv[1].replace("127.0.0.1", "localhost")), async_unsafe(lambda: None)
+calls = [gevent.spawn(ask, kept) for _ in range(3)]
+while not all(call.ready() for call in calls):
+    query()
+    gevent.sleep(0.001)
+query()
+print(asyncio.run(asyncio.sleep(0.01, loops.run(asyncio.sleep(0.01, calls[0].get()), "users"))))
+""",
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_program_gets_its_reply_and_ends_quietly(rig, redis_server, monkeypatch, host):
+    monkeypatch.setenv("no_proxy", "*")
+    model, patch = rig("done"), "from gevent import monkey; monkey.patch_all()" * ("gevent" in host)
+    arguments = ["-c", patch + PROGRAM + HOSTS[host], model.endpoint.url, redis_server.url, model.keys.prefix]
+    ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, timeout=120)
+    assert (ended.stdout, ended.stderr, ended.returncode) == ("done\n", "", 0)
