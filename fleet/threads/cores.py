@@ -106,3 +106,6 @@ def _allow(pid: int, cores: set[int]) -> None:
     if cores:
         with suppress(OSError):  # it has ended, or the system does not let us
             os.sched_setaffinity(pid, cores)
+            # A member that wakes must not take the core from the one that holds the GIL, only to wait for it.
+            if os.sched_getscheduler(os.getpid()) in (os.SCHED_OTHER, os.SCHED_BATCH):
+                os.sched_setscheduler(pid, os.SCHED_OTHER if cores is _given else os.SCHED_BATCH, os.sched_param(0))

@@ -31,7 +31,7 @@ def test_steps_share_a_core_and_tools_jobs_and_child_processes_have_them_all(red
         assert cluster.run(plan=first, script=in_turn(a=[call_tool("start_the_loop"), {"a": "b"}])).report
         script = in_turn(a=[call_tool("cores_of_threads"), lambda call: call.tool_results[0]])
         found = json.loads(cluster.run(plan=plan_of({"a": []}), script=script).tasks[0].output)
-    assert (found.pop("MainThread"), found.pop("step")) == ([shared], [shared])
+    assert (found.pop("MainThread"), found.pop("step"), found.pop("models-loop")) == ([shared],) * 3
     assert {"fleet", "users-loop", "leases", "children"} <= found.keys()
     assert found == {name: [GIVEN] for name in found}
 
@@ -41,10 +41,12 @@ def test_a_converter_and_a_sandbox_have_every_core_and_so_has_the_thread_afterwa
     machine = Machine(redis_client, keys, tmp_path, sandbox={"kind": "bubblewrap"})
     with cores.keeping_together():
         wait_until(lambda: len(os.sched_getaffinity(0)) == 1)
+        wait_until(lambda: os.sched_getscheduler(0) == os.SCHED_BATCH)
         with reading._converter(b"", subprocess.DEVNULL) as process:
+            assert os.sched_getscheduler(process.pid) == os.SCHED_OTHER
             assert len(os.sched_getaffinity(process.pid)) == cores.count() == GIVEN
         assert f"{GIVEN} cores" in machine.python("import os; print(len(os.sched_getaffinity(0)), 'cores')").text
-    assert len(os.sched_getaffinity(0)) == GIVEN
+    assert (len(os.sched_getaffinity(0)), os.sched_getscheduler(0)) == (GIVEN, os.SCHED_OTHER)
 
 
 def test_a_thread_that_other_code_starts_is_released_even_after_a_look_has_failed(monkeypatch):
