@@ -10,7 +10,7 @@ PEERS := .cache/bench
 AGENTS := .cache/agents
 AGENTS_TESTS := tests/contrib/agents
 OLDEST := .cache/oldest
-OLDEST_PINS := celery==5.4.0 kombu==5.3.4 redis==5.2.1 openai==1.109.1 aiohttp==3.10.11 aiohttp-socks==0.10.0
+OLDEST_PINS := celery==5.4.0 kombu==5.3.4 redis==5.2.1 openai==1.109.1
 # Contracts with Celery, joins, deaths, a lost broker, and the SDK's requests.
 OLDEST_TESTS := tests/engine/celery tests/engine/runs/test_scheduling.py tests/engine/durability/test_messages.py \
 	tests/engine/durability/test_dead_workers.py tests/store/test_redis_restart.py tests/models/test_transport.py \
@@ -38,7 +38,7 @@ test-slow: $(VENV)/.dev redis
 test-rabbitmq: $(VENV)/.dev redis
 	$(BIN)/python -m pytest $(RABBITMQ_TESTS) $(ARGS)
 
-## Joins, deaths and the short chaos run on the oldest Celery, kombu, redis-py, openai and aiohttp. CI runs them too.
+## Joins, deaths and the short chaos run on the oldest Celery, kombu, redis-py and openai. CI runs them too.
 test-oldest: $(OLDEST)/.installed redis
 	$(OLDEST)/bin/python -m pytest -n $(JOBS) --dist loadfile $(OLDEST_TESTS) -k "not kills_its_worker and not stuck_in_c" $(ARGS)
 	$(OLDEST)/bin/python -m chaos.driver
@@ -128,7 +128,7 @@ $(AGENTS)/.installed: $(AGENTS_TESTS)/requirements.txt pyproject.toml | $(BIN)/p
 # With every extra, which also proves that pip can resolve them beside those versions.
 $(OLDEST)/.installed: pyproject.toml $(LOCK) Makefile | $(BIN)/pip
 	$(BIN)/python -m venv $(OLDEST)
-	grep -vE '^(celery|kombu|redis|openai|aiohttp|aiohttp-socks|multidict|python-socks|yarl)==' $(LOCK) > $(OLDEST)/constraints.txt
+	grep -vE '^(celery|kombu|redis|openai)==' $(LOCK) > $(OLDEST)/constraints.txt
 	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/constraints.txt \
 		--editable ".[all]" $(OLDEST_PINS) psutil pytest pytest-timeout pytest-xdist trustme
 	@touch $@

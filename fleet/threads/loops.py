@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
 from functools import partial
@@ -16,8 +16,6 @@ _T = TypeVar("_T")
 # Users' coroutines have a loop apart, so that one which blocks stalls nothing of Fleet's. The models' loop shares the
 # steps' core, which the processes of MCP servers must not inherit.
 Owner = Literal["models", "mcp", "users"]
-
-TLS_BUFFER_BYTES = 2**15
 
 _loops: dict[tuple[int, Owner], asyncio.AbstractEventLoop] = {}
 
@@ -44,37 +42,23 @@ async def _contained(awaitable: Awaitable[_T]) -> _T:
         raise RuntimeError(f"It ended with {error!r}.") from error
 
 
-class _ModelsLoop(asyncio.SelectorEventLoop):
-    def run_in_executor(self, executor: Any, func: Callable[..., _T], *args: Any) -> asyncio.Future[_T]:  # type: ignore[override]
-        """For name lookups. In the standard pool, hung ones would hold up the rest, and the process's exit."""
-        return asyncio.shield(asyncio.wrap_future(pool.start(partial(func, *args)), loop=self))
-
-    def _make_ssl_transport(self, *arguments: Any, **named: Any) -> Any:
-        """asyncio gives each connection a buffer of 256 kB, which is 50 MB for 200 calls."""
-        transport = super()._make_ssl_transport(*arguments, **named)  # type: ignore[misc]
-        if tls := getattr(transport, "_ssl_protocol", None):
-            tls.max_size, tls._ssl_buffer = TLS_BUFFER_BYTES, bytearray(TLS_BUFFER_BYTES)
-            tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
-        return transport
-
-
 def _loop(owner: Owner) -> asyncio.AbstractEventLoop:
     key = (os.getpid(), owner)
     if key not in _loops:
-        loop = _ModelsLoop() if owner == "models" else asyncio.new_event_loop()
+        loop = asyncio.new_event_loop()
         if _loops.setdefault(key, loop) is loop:
-            pool.in_background(f"{owner}-loop", partial(_run_for_good, loop))
+            pool.in_background(f"{owner}-loop", partial(_run_for_good, loop, owner))
         else:
             loop.close()
     return _loops[key]
 
 
-def _run_for_good(loop: asyncio.AbstractEventLoop) -> None:
+def _run_for_good(loop: asyncio.AbstractEventLoop, owner: Owner) -> None:
     greenlet = sys.modules.get("greenlet")
     if greenlet and greenlet.getcurrent().parent:
         _hide_from_other_greenlets(greenlet)
     asyncio.set_event_loop(loop)
-    with cores.member() if isinstance(loop, _ModelsLoop) else nullcontext():
+    with cores.member() if owner == "models" else nullcontext():
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # from a task that a user's coroutine started
                 loop.run_forever()

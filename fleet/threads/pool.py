@@ -34,6 +34,7 @@ def _idle(pid: int, is_step: bool) -> "list[SimpleQueue[Callable[[], None]]]":
 def start(function: Callable[[], _T], *, is_step: bool = False) -> Future[_T]:
     """Call `function` on a daemon thread, in a copy of the caller's context variables. Steps share a core."""
     future: Future[_T] = Future()
+    future.set_running_or_notify_cancel()  # It cannot be cancelled.
     work = partial(_settle, future, partial(contextvars.copy_context().run, function))
     try:
         _idle(os.getpid(), is_step).pop().put(work)

@@ -14,14 +14,18 @@ from contextlib import ExitStack, suppress
 import pytest
 import trustme
 
-from fleet.models.apis import wire
+from fleet.models.apis import CHAT, wire
+from fleet.models.apis.transport import Transport
+from fleet.models.endpoints import Provider
 from fleet.models.errors import Refused, TryLater
+from fleet.settings.models import Endpoint
 from fleet.testing.endpoint import Http, ScriptedEndpoint
 from fleet.threads import loops
 from fleet.threads.interrupts import Interrupter, Revoked
 from tests.models.rig import delta, events
 from tests.support.waiting import wait_until
 
+UPLOAD = 50_000_000  # more than the sockets hold
 REPLY = json.dumps({"choices": [{"message": {"content": "done"}, "finish_reason": "stop"}]}).encode()
 
 
@@ -55,13 +59,18 @@ def answering(data):
 
 
 @pytest.fixture
-def secure_url(monkeypatch, tmp_path):
+def server_tls(monkeypatch, tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    return context
+
+
+@pytest.fixture
+def secure_url(server_tls):
     endpoint = ScriptedEndpoint(lambda call: "long " * 100_000 + "end")
-    endpoint._server.socket = context.wrap_socket(endpoint._server.socket, server_side=True)
+    endpoint._server.socket = server_tls.wrap_socket(endpoint._server.socket, server_side=True)
     with endpoint:
         yield endpoint.url.replace("http:", "https:")
 
@@ -95,15 +104,6 @@ def test_a_long_header_and_a_packed_body_are_read(rig):
     assert rig(Http(body=gzip.compress(REPLY), headers=headers)).ask().text == "done"
 
 
-def test_a_tls_connection_has_a_small_buffer_and_reads_a_long_reply(rig, secure_url, monkeypatch):
-    sizes, lend = set(), asyncio.sslproto.SSLProtocol.get_buffer
-    monkeypatch.setattr(
-        asyncio.sslproto.SSLProtocol, "get_buffer", lambda *given: sizes.add(len(view := lend(*given))) or view
-    )
-    assert rig(base_url=secure_url).ask().text == "long " * 100_000 + "end"
-    assert sizes == {loops.TLS_BUFFER_BYTES}
-
-
 @pytest.mark.parametrize("scheme", ["http", "socks5h"])
 def test_tls_goes_through_a_proxy_with_a_password(rig, listen, secure_url, use_proxy, scheme):
     port, heard = int(secure_url.split(":")[2].removesuffix("/v1")), []
@@ -125,9 +125,9 @@ def test_tls_goes_through_a_proxy_with_a_password(rig, listen, secure_url, use_p
 @pytest.mark.parametrize(
     ("scheme", "answer", "said"),
     [
-        ("http", b"HTTP/1.1 407 Who\r\n\r\n", "the proxy answered 407"),
-        ("socks5", b"\5\xff", "auth"),
-        ("socks5", b"", "hung up"),
+        ("http", b"HTTP/1.1 407 Who\r\n\r\n", "407"),
+        ("socks5", b"\5\xff", "PASSWORD"),
+        ("socks5", b"", "Malformed"),
     ],
 )
 def test_a_proxys_refusal_does_not_show_its_password(rig, listen, secure_url, use_proxy, scheme, answer, said):
@@ -142,6 +142,88 @@ def test_a_proxy_that_cannot_be_used_is_named(rig, use_proxy, address):
     use_proxy(address)
     with pytest.raises(Refused, match="proxy must be"):
         rig("done").ask()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"Content-Length: %d\r\nContent-Length: %d\r\n\r\n%b" % (len(REPLY), len(REPLY), REPLY),
+        b"Content-Length: 1\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(REPLY), REPLY),
+        b"Content-Length: %d\r\n\r\n%bmore" % (len(REPLY), REPLY),
+    ],
+    ids=["two lengths", "a length and chunks", "stray bytes"],
+)
+def test_a_whole_reply_counts_though_it_is_framed_sloppily(rig, listen, data):
+    port = listen(answering(b"HTTP/1.1 200 OK\r\n" + data))
+    assert rig(base_url=f"http://127.0.0.1:{port}/v1").ask().text == "done"
+
+
+def post(port, content, scheme):
+    provider = Provider("p", Endpoint(base_url=f"{scheme}://127.0.0.1:{port}/v1"), None, None, {})
+    return Transport(provider, None).post(CHAT, content, {}, seconds=60)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_refusal_that_cuts_a_long_upload_short_is_read(listen, server_tls, scheme):
+    def refuse(connection):
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with server_tls.wrap_socket(connection, server_side=True) if scheme == "https" else connection as near:
+            near.recv(100)
+            near.sendall(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+
+    assert post(listen(refuse), bytes(UPLOAD), scheme).status == 413
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_an_interrupt_ends_an_upload_and_hangs_up(listen, server_tls, scheme):
+    step, given_up, received = Interrupter(), threading.Event(), []
+
+    def stall(connection):
+        with server_tls.wrap_socket(connection, server_side=True) if scheme == "https" else connection as near:
+            size = len(near.recv(65536))
+            step.revoked = True
+            step.poke()
+            given_up.wait(60)
+            while part := near.recv(2**20):
+                size += len(part)
+            received.append(size)
+
+    with pytest.raises(Revoked), step.armed():
+        post(listen(stall), bytes(UPLOAD), scheme)
+    for _ in range(3):  # The cancel has been carried out once the loop has come round.
+        loops.run(asyncio.sleep(0), "models")
+    given_up.set()
+    assert wait_until(lambda: received)[0] < UPLOAD
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_CORK"), reason="needs Linux")
+def test_a_tls_connection_that_was_closed_along_with_its_reply_is_not_used_again(rig, listen, server_tls):
+    def answer_once(connection):
+        with server_tls.wrap_socket(connection, server_side=True) as near, suppress(OSError):
+            near.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+            answering(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(REPLY), REPLY))(near)
+            near.unwrap()
+
+    model = rig(base_url=f"https://127.0.0.1:{listen(answer_once)}/v1")
+    assert [model.ask().text for _ in range(2)] == ["done"] * 2
+
+
+def test_one_tls_connection_serves_call_after_call(rig, secure_url, monkeypatch):
+    made, connect = [], socket.create_connection
+    monkeypatch.setattr(wire, "KEEP_ALIVE_SECONDS", 60)
+    monkeypatch.setattr(socket, "create_connection", lambda *given: made.append(given) or connect(*given))
+    model = rig(base_url=secure_url)
+    assert [model.ask().text[-3:] for _ in range(3)] == ["end"] * 3 and len(made) == 1
+
+
+def test_a_server_that_hangs_up_on_tls_is_tried_later(listen):
+    with pytest.raises(TryLater, match="hung up during the TLS handshake"):
+        post(listen(lambda connection: connection.recv(65536)), b"{}", "https")
+
+
+def test_closing_the_gateway_does_not_cost_a_call_its_reply(rig):
+    model = rig(lambda _: model.gateway.close() or "done")
+    assert model.ask().text == "done"
 
 
 def test_a_request_that_was_given_up_as_unsent_does_not_leave(rig, monkeypatch):
@@ -202,13 +284,19 @@ if not os.fork():
 assert os.wait()[1] == 0
 print(ask(kept))
 """,
-    "has name lookups that hang": """
+    "has a name lookup that hangs": """
 import contextlib, socket, threading
 from fleet.models.errors import TryLater
-find = socket.getaddrinfo
-socket.getaddrinfo = lambda host, *rest: threading.Event().wait() if host == "hangs.test" else find(host, *rest)
-with contextlib.suppress(TryLater):
-    ask(gateway("http://hangs.test/v1", limits={"model_timeout": 0.2}))
+find, hung = socket.getaddrinfo, threading.Event()
+def hang_once(host, port, *rest):
+    if f":{port}/" in sys.argv[1] and not hung.is_set():
+        hung.set()
+        threading.Event().wait()
+    return find(host, port, *rest)
+socket.getaddrinfo = hang_once
+while not hung.is_set():
+    with contextlib.suppress(TryLater):
+        sys.exit(ask(gateway(limits={"model_timeout": 0.2})))
 print(ask(gateway()))
 """,
     "is patched for gevent": """

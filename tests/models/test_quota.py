@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.models.apis import transport
+from fleet.models.apis import sockets, transport
 from fleet.models.errors import Refused
 from fleet.models.quota.fair_lock import FairLock
 from fleet.models.quota.windows import quota_key
@@ -126,13 +126,13 @@ def test_turns_go_round_scopes_then_runs_then_roles():
 
 
 def test_a_slow_connection_does_not_bunch_its_request_with_the_next(rig, monkeypatch):
-    connect, slowed = asyncio.SelectorEventLoop.sock_connect, []
+    connect, slowed = sockets.Backend.connect_tcp, []
 
-    async def slowly(*arguments):
+    async def slowly(*arguments, **named):
         slowed.append(await asyncio.sleep(0.5))
-        await connect(*arguments)
+        return await connect(*arguments, **named)
 
-    monkeypatch.setattr(asyncio.SelectorEventLoop, "sock_connect", slowly)
+    monkeypatch.setattr(sockets.Backend, "connect_tcp", slowly)
     model = rig("done", limits={"requests_per_second": 1})
     model.ask()
     model.ask()

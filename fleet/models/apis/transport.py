@@ -15,7 +15,7 @@ from typing import Any
 import httpx2
 
 from fleet.models.apis.neutral import Api
-from fleet.models.apis.wire import FAULTS, Flight, TooLong, Wire, current_flight, describe
+from fleet.models.apis.wire import FAULTS, Flight, TooLong, Wire, current_flight
 from fleet.models.endpoints import Provider, Redactor
 from fleet.models.errors import BadReply, NoConnection, Refused, TimedOut, TryLater
 from fleet.models.replies.response import Response
@@ -41,7 +41,7 @@ class _Client:
             self.url = self.url.copy_with(path=f"{self.url.path.rstrip('/')}/v1")
         try:
             self.wire = wire = None if for_batches else Wire(self.url, self.http)
-        except ValueError:
+        except (ValueError, httpx2.InvalidURL):
             raise Refused("the environment's proxy must be an http://, https:// or socks5:// URL") from None
         # No redirects are followed: they could carry the key to another host.
         http = (self.http.AsyncClient if wire else self.http.Client)(
@@ -63,6 +63,8 @@ class _Client:
             if header in ("Accept", "Content-Type", "User-Agent", "anthropic-version")
             or (is_vendors and "Stainless" not in header and header != "Authorization")
         }
+        # The async client would look this up in a thread pool, which takes no work once the main thread has ended.
+        self.client._platform = "Unknown"
         self.bytes_as = "content" if "content" in inspect.signature(self.client.post).parameters else "body"
 
 
@@ -156,10 +158,10 @@ class Transport:
             if deadline.expired():
                 text = f"timed out: no whole reply came within {seconds:g} s (limits.model_timeout)"
                 raise TimedOut(text, was_under_way=flight.is_under_way) from None
-            if "CERTIFICATE_VERIFY_FAILED" in (cause := describe(error)):
-                raise Refused(f"its certificate is not trusted: {cause}. Name its issuer in SSL_CERT_FILE") from None
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise Refused(f"its certificate is not trusted: {error}. Name its issuer in SSL_CERT_FILE") from None
             remedy = "" if flight.is_connected else ". Check its base URL, and that it is up"
-            raise NoConnection(f"the connection failed: {cause}{remedy}") from None
+            raise NoConnection(f"the connection failed: {str(error) or type(error).__name__}{remedy}") from None
 
     async def _exchange(
         self, vendor: _Client, api: Api, content: bytes, headers: Mapping[str, Any], deadline: asyncio.Timeout

@@ -1,35 +1,37 @@
-"""The connections under the SDK: aiohttp's, since the SDK's own pool looks at every connection on every request."""
+"""The connections under the SDK, whose own pool looks at every connection on every request."""
 
 import asyncio
 import os
+import time
 import urllib.request
-import weakref
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-import aiohttp
-import aiohttp_socks
+import anyio
+import httpcore2
 import httpx2
-from yarl import URL
+import socksio
 
-CONNECT_SECONDS = 10
+from fleet.models.apis.sockets import Backend
+from fleet.threads import loops
+
 # Below the five seconds after which common servers hang up, so that no request meets a closing connection.
 KEEP_ALIVE_SECONDS = 4
 # A stream spends some 300 bytes on each token.
 MAX_WIRE_BYTES = 64 * 2**20
-MAX_HEADER_BYTES = 2**16
 
 FAULTS = (
     OSError,
-    asyncio.IncompleteReadError,
-    aiohttp.ClientError,
-    aiohttp.http.HttpProcessingError,
-    aiohttp_socks.ProxyConnectionError,
-    aiohttp_socks.ProxyError,
-    aiohttp_socks.ProxyTimeoutError,
+    anyio.BrokenResourceError,
+    httpcore2.NetworkError,
+    httpcore2.ProtocolError,
+    httpcore2.ProxyError,
+    socksio.SOCKSError,
 )
 
 
@@ -54,96 +56,79 @@ current_flight: ContextVar[Flight] = ContextVar("flight")
 
 
 class Wire:
+    """A stack of pools that hold one connection each, so that taking a connection costs the same at any load."""
+
     def __init__(self, url: httpx2.URL, http: ModuleType) -> None:
         """It is a transport for `http`, which is httpx or httpx2, as the SDK's version needs."""
         self._response = http.Response
         self._body = type("Body", (_Body, http.AsyncByteStream), {})
-        self._proxy = _find_proxy(url)
-        self._tls = httpx2.create_ssl_context() if url.scheme == "https" else True
-        # A fork has a loop of its own, and must not touch its parent's connections.
-        self._sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession] = {}
-        self.close = weakref.finalize(self, _close, self._sessions)
+        tls = httpx2.create_ssl_context() if url.scheme == "https" else None
+        self._new_pool = partial(httpcore2.AsyncConnectionPool, tls, _find_proxy(url), network_backend=Backend())
+        # By process, since a fork must not touch its parent's.
+        self._idle = defaultdict[int, deque[tuple[float, httpcore2.AsyncConnectionPool]]](deque)
 
     async def handle_async_request(self, request: httpx2.Request) -> Any:
-        url, loop = request.url, asyncio.get_running_loop()
-        response = await (self._sessions.get(loop) or self._open(loop)).request(
-            request.method,
-            URL(f"{url.scheme}://{(url.netloc + url.raw_path).decode()}", encoded=True),
-            headers=[(name.decode(), value.decode()) for name, value in request.headers.raw],
-            data=_announced(request.content, current_flight.get()),
-            allow_redirects=False,
-            proxy=self._proxy if self._proxy and self._proxy.scheme != "socks5" else None,
+        url, idle = request.url, self._idle[os.getpid()]
+        await self._close_idle(KEEP_ALIVE_SECONDS)
+        pool = idle.pop()[1] if idle else self._new_pool()
+        response = await pool.handle_async_request(
+            httpcore2.Request(
+                request.method,
+                httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
+                headers=request.headers.raw,
+                content=_announced(request.content, current_flight.get()),
+            )
         )
-        return self._response(response.status, headers=response.raw_headers, stream=self._body(response))
+        body = self._body(response, lambda: idle.append((time.monotonic(), pool)))
+        return self._response(response.status, headers=response.headers, stream=body)
 
-    def _open(self, loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
-        pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": KEEP_ALIVE_SECONDS, "ssl": self._tls}
-        session = self._sessions[loop] = aiohttp.ClientSession(
-            connector=aiohttp_socks.ProxyConnector.from_url(str(self._proxy), rdns=True, **pool)
-            if self._proxy and self._proxy.scheme == "socks5"
-            else aiohttp.TCPConnector(resolver=aiohttp.ThreadedResolver(), **pool),
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            # The SDK's client does both.
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-        )
-        return session
+    def close(self) -> None:
+        """A call that is under way goes on."""
+        if self._idle[os.getpid()]:
+            loops.start(self._close_idle(0), "models")
+
+    async def _close_idle(self, seconds: float) -> None:
+        idle = self._idle[os.getpid()]
+        while idle and idle[0][0] <= time.monotonic() - seconds:
+            await idle.popleft()[1].aclose()
 
 
-def _close(sessions: dict[asyncio.AbstractEventLoop, aiohttp.ClientSession]) -> None:
-    for loop, session in list(sessions.items()):
-        loop.call_soon_threadsafe(lambda each: asyncio.create_task(each.close()), session)
-
-
-def describe(fault: BaseException) -> str:
-    """By its first cause. aiohttp's own words hold the address, in which there may be a key or a proxy's password."""
-    if isinstance(fault, aiohttp.ClientHttpProxyError):
-        return f"the proxy answered {fault.status} {fault.message}"
-    if isinstance(fault, aiohttp.ServerDisconnectedError | asyncio.IncompleteReadError):
-        return "the other end hung up"
-    if fault.__cause__:
-        return describe(fault.__cause__)
-    if isinstance(fault, ConnectionError) and fault.errno:
-        return os.strerror(fault.errno)
-    return " ".join(str(getattr(fault, "message", fault)).split())[:200] or type(fault).__name__
-
-
-def _find_proxy(url: httpx2.URL) -> URL | None:
-    """Raises `ValueError` for one that cannot be used."""
+def _find_proxy(url: httpx2.URL) -> httpcore2.Proxy | None:
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
-    proxy = URL(address if "://" in address else f"http://{address}")
-    if proxy.scheme in ("socks", "socks5", "socks5h"):  # Desktops write SOCKS 5 as socks://.
-        proxy = proxy.with_scheme("socks5").with_port(proxy.port or 1080)
-    if proxy.scheme not in ("http", "https", "socks5") or not proxy.host:
+    # Desktops write SOCKS 5 as socks://.
+    proxy = httpx2.Proxy(address.replace("socks://", "socks5://") if "://" in address else f"http://{address}")
+    if not proxy.url.host:
         raise ValueError
-    return proxy
+    return httpcore2.Proxy(str(proxy.url), auth=proxy.raw_auth)
 
 
 async def _announced(content: bytes, flight: Flight) -> AsyncIterator[bytes]:
     flight.is_connected = True
-    flight.on_sending()
-    # In this order, a caller that gives up either has heard of the sending, and pays, or is in time to stop it.
+    if not flight.is_abandoned:
+        flight.on_sending()
+    # Asked again: a caller that gives up has then either heard of the sending, and pays, or is in time to stop it.
     if flight.is_abandoned:
-        raise ConnectionAbortedError
+        raise asyncio.CancelledError
     yield content
     flight.on_sent()
 
 
 class _Body:
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: httpcore2.Response, release: Callable[[], None]) -> None:
         self._response = response
+        self._release = release
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for chunk in self._response.content.iter_any():
-            if self._response.content.total_bytes > MAX_WIRE_BYTES:
+        received = 0
+        async for chunk in self._response.aiter_stream():
+            if (received := received + len(chunk)) > MAX_WIRE_BYTES:
                 raise TooLong
             yield chunk
 
     async def aclose(self) -> None:
-        """It hangs up, unless the whole body has come: its connection is then back in the pool."""
-        self._response.close()
+        """It hangs up, unless the whole body was read."""
+        await self._response.aclose()
+        self._release()
