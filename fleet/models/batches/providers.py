@@ -53,7 +53,11 @@ class Batches(ABC):
         self._client = client
         self._api = api
         # The SDK imports this on first use, which must not come between recording a batch and asking for it.
-        self._batches = client.messages.batches if api.sdk == "anthropic" else client.batches
+        self._batches = self._resource()
+
+    @abstractmethod
+    def _resource(self) -> Any:
+        """The client's batches."""
 
     def is_offered(self) -> bool | None:
         """False only if the endpoint shows that it has no such API, and None if it cannot be reached."""
@@ -74,15 +78,9 @@ class Batches(ABC):
     def prepare(self, batch: Batch, bodies: Iterable[bytes]) -> dict[str, Any]:
         """The arguments of `create`."""
 
+    @abstractmethod
     def discard(self, prepared: dict[str, Any]) -> None:
         """In place of `create`. It raises nothing, since the step may be ending for a reason of its own."""
-        if file_id := prepared.get("input_file_id"):
-            try:
-                self._client.files.delete(file_id)
-            except self.sdk.NotFoundError:
-                pass
-            except self.sdk.APIError:
-                log.warning("The unused upload %s could not be deleted, and may stay at the provider.", file_id)
 
     def create(self, prepared: dict[str, Any]) -> str:
         return str(self._batches.create(**prepared).id)
@@ -104,6 +102,9 @@ class Batches(ABC):
 
 
 class OpenAIBatches(Batches):
+    def _resource(self) -> Any:
+        return self._client.batches
+
     def prepare(self, batch: Batch, bodies: Iterable[bytes]) -> dict[str, Any]:
         url = f"/v1/{self._api.path}"
         rows = (
@@ -117,6 +118,15 @@ class OpenAIBatches(Batches):
             "completion_window": "24h",
             "metadata": {"fleet": batch.name},
         }
+
+    def discard(self, prepared: dict[str, Any]) -> None:
+        if file_id := prepared.get("input_file_id"):
+            try:
+                self._client.files.delete(file_id)
+            except self.sdk.NotFoundError:
+                pass
+            except self.sdk.APIError:
+                log.warning("The unused upload %s could not be deleted, and may stay at the provider.", file_id)
 
     def find(self, batch: Batch) -> str | None:
         recent = _since(batch, self._batches.list(limit=100), lambda each: each.created_at)
@@ -154,9 +164,15 @@ class OpenAIBatches(Batches):
 
 
 class AnthropicBatches(Batches):
+    def _resource(self) -> Any:
+        return self._client.messages.batches
+
     def prepare(self, batch: Batch, bodies: Iterable[bytes]) -> dict[str, Any]:
         pairs = zip(batch.lines, bodies, strict=True)
         return {"requests": [{"custom_id": line_id, "params": json.loads(body)} for line_id, body in pairs]}
+
+    def discard(self, prepared: dict[str, Any]) -> None:
+        """Nothing was uploaded."""
 
     def find(self, batch: Batch) -> str | None:
         """A batch has no label here. Only its results say whose it is."""
