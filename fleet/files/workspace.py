@@ -14,6 +14,7 @@ from fleet.files.disk import digest_on_disk, place, staged
 from fleet.files.entry import Entry, digest_of
 from fleet.files.guard import INPUTS, FileRefused, Guard, check_name, is_private
 from fleet.files.imports import check_not_imported
+from fleet.files.listing import describe_files, size_of, stored_sizes
 from fleet.files.reads import Author, View, fewer
 from fleet.files.store import ORIGIN, FileStore
 from fleet.settings import Settings
@@ -155,21 +156,11 @@ class Workspace:
         """Each file's name and size, the shallowest first."""
         if self._folder is not None:
             return ((self.name(path), size_of(path)) for path in self.walk(to_read=False))
-        entries = ((name, Entry.load(raw)) for name, raw in self._ask(self.store.stored, self._run_id).items())
-        sizes = [(name, entry.size) for name, entry in entries if entry.digest]
-        return iter(sorted(sizes, key=lambda file: (file[0].count("/"), file[0])))
+        return iter(stored_sizes(self._ask(self.store.stored, self._run_id)))
 
     def listing(self, max_chars: int = 2000) -> str:
         """Names and sizes, the shallowest first. Empty when there are no files."""
-        more = "(and more files)"
-        lines: list[str] = []
-        room = max_chars - len(more)
-        for name, size in self.sizes():
-            line = describe_file(name, size)
-            if (room := room - len(line) - 1) < 0:
-                return "\n".join([*lines, more])
-            lines.append(line)
-        return "\n".join(lines)
+        return describe_files(self.sizes(), max_chars)
 
     @functools.cached_property
     def inputs(self) -> Path:
@@ -322,14 +313,3 @@ class Workspace:
                 if time.monotonic() > deadline:
                     raise
                 interrupts.sleep(0.25)
-
-
-def size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:  # Removed since it was listed.
-        return 0
-
-
-def describe_file(name: str, size: int) -> str:
-    return f"{name if name.isprintable() else repr(name)} ({size:,} bytes)"

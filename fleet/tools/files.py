@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from fleet.files.workspace import describe_file, size_of
+from fleet.files.listing import describe_file, fitting, size_of
 from fleet.tools.definition import ToolContext
 
 _LISTING_CHARS = 11_600
@@ -18,15 +18,11 @@ def list_files(context: ToolContext, path: str = ".", offset: _Offset = 0) -> st
         path: A folder, relative to the workspace.
         offset: How many files to skip, to go on with a long list.
     """
-    lines: list[str] = []
-    room = _LISTING_CHARS
-    for number, file in enumerate(context.workspace.walk(path, to_read=False)):
-        if number >= offset:
-            line = describe_file(context.workspace.name(file), size_of(file))
-            if (room := room - len(line) - 1) < 0:
-                lines.append(f"[There are more. Call list_files with offset={number}, or on a subfolder.]")
-                break
-            lines.append(line)
+    workspace = context.workspace
+    files = (file for number, file in enumerate(workspace.walk(path, to_read=False)) if number >= offset)
+    lines, is_whole = fitting((describe_file(workspace.name(file), size_of(file)) for file in files), _LISTING_CHARS)
+    if not is_whole:
+        lines.append(f"[There are more. Call list_files with offset={offset + len(lines)}, or on a subfolder.]")
     return "\n".join(lines) or ("There are no more files." if offset else "There are no files.")
 
 

@@ -8,7 +8,8 @@ from pathlib import PurePath
 from typing import TypedDict
 
 from fleet.errors import FleetError
-from fleet.files.workspace import Workspace, describe_file
+from fleet.files.listing import describe_file, fitting
+from fleet.files.workspace import Workspace
 from fleet.tables.reading import is_table, preview
 
 MOST_COUNTED = 20_000
@@ -55,13 +56,10 @@ def task_listing(workspace: Workspace) -> str:
 
 def _listed(files: list[tuple[str, int]], describe: Callable[[str, int], str]) -> tuple[list[str], bool]:
     """The lines, and whether they name every file."""
-    lines, room = list[str](), _LISTING_CHARS
-    for name, size in files:
-        line = describe(name, size)
-        if (room := room - len(line) - 1) < 0:
-            return [*lines, f"(and more files) {_by_folder_and_suffix(files)}"], False
-        lines.append(line)
-    return lines, True
+    lines, is_whole = fitting((describe(name, size) for name, size in files), _LISTING_CHARS)
+    if not is_whole:
+        lines.append(f"(and more files) {_by_folder_and_suffix(files)}")
+    return lines, is_whole
 
 
 def _in_all(files: list[tuple[str, int]], most: int) -> str:

@@ -15,7 +15,8 @@ from fleet.agents.work.task import render_brief, system_prompt
 from fleet.agents.work.tool_dispatch import PAGE_CHARS
 from fleet.documents import Unread
 from fleet.engine.estimating.load import Load, Span
-from fleet.files.workspace import Workspace, size_of
+from fleet.files.listing import size_of
+from fleet.files.workspace import Workspace
 from fleet.models.exchange import Message
 from fleet.models.tokens import IMAGE_ESTIMATE, measure
 from fleet.plans.for_each import top_level

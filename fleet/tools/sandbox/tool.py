@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from fleet.files.guard import FileRefused, check_name
-from fleet.files.workspace import Workspace, describe_file
+from fleet.files.listing import describe_file
+from fleet.files.workspace import Workspace
 from fleet.settings import Settings
 from fleet.settings.files import MEGABYTE
 from fleet.threads.interrupts import holding
