@@ -2,10 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -14,6 +14,8 @@ from fleet.errors import RunNotFound
 if TYPE_CHECKING:
     from fleet.client import Fleet
     from fleet.run import Run
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -84,14 +86,22 @@ def connected(fleet: "Fleet", *, worker: bool = False) -> Iterator["Fleet"]:
 
 @contextmanager
 def opened_run(fleet: "Fleet", run_id: str) -> Iterator[tuple["Fleet", "Run"]]:
-    if has_no_data(fleet):
-        raise no_such_run(fleet, run_id)
+    require_data(fleet, run_id)
     with connected(fleet) as opened:
         yield opened, opened.get(run_id)
 
 
-def no_such_run(fleet: "Fleet", run_id: str) -> RunNotFound:
-    return RunNotFound(
-        f"No run {run_id!r}: {fleet.settings.home} holds no runs. "
-        "Go to the folder where it was started, or set FLEET_HOME or FLEET_REDIS_URL."
-    )
+def require_data(fleet: "Fleet", run_id: str | None) -> None:
+    """Refuse a run's id, if one is given, where there are no runs at all."""
+    if run_id is not None and has_no_data(fleet):
+        raise RunNotFound(
+            f"No run {run_id!r}: {fleet.settings.home} holds no runs. "
+            "Go to the folder where it was started, or set FLEET_HOME or FLEET_REDIS_URL."
+        )
+
+
+def read_list(fleet: "Fleet", read: Callable[["Fleet"], list[T]]) -> list[T]:
+    if has_no_data(fleet):
+        return []
+    with connected(fleet) as opened:
+        return read(opened)

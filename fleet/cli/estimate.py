@@ -7,13 +7,12 @@ import click
 
 from fleet import estimation
 from fleet.cli.attend import check_can_run
-from fleet.cli.connection import connected, has_no_data, load_fleet, no_such_run
+from fleet.cli.connection import connected, load_fleet, require_data
 from fleet.cli.estimate_text import estimate_lines
 from fleet.cli.follow import signals_interrupt
-from fleet.cli.options import json_object, limit_options, read_schema, sample_option, workspace_option
-from fleet.cli.run import read_files
+from fleet.cli.options import limit_options, sample_option, workspace_option
+from fleet.cli.run import submit_options
 from fleet.cli.text import json_option, show, show_json
-from fleet.plans.reading import read_plan
 
 _FILE = click.Path(path_type=Path)
 
@@ -31,16 +30,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("--context", metavar="JSON", help="As for `fleet run`.")
 @limit_options("max_tasks", "max_parallel", "run_tokens", "run_usd")
 @json_option
-def estimate(
-    *,
-    goal: str,
-    plan_file: Path | None,
-    paths: tuple[Path, ...],
-    output_schema: Path | None,
-    context: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def estimate(*, goal: str, plan_file: Path | None, as_json: bool, **flags: Any) -> None:
     """Say what `fleet run` would take, in requests, tokens, dollars and time. No task runs, and no run is kept.
 
     A plan needs no model call. For a goal, only the planning is paid.
@@ -48,18 +38,12 @@ def estimate(
     if not goal.strip() and not plan_file:
         raise click.UsageError("Give --plan FILE, or a goal in quotes.")
     fleet = load_fleet()
-    options |= {
-        "plan": read_plan(plan_file) if plan_file else None,
-        "files": read_files(paths, most_mb=fleet.settings.files.max_file_mb) or None,
-        "context": json_object(context, source="--context"),
-        "output": read_schema(output_schema),
-    }
+    options = submit_options(fleet, plan_file=plan_file, **flags)
     submission = fleet.prepare(goal, **options)
-    if (after := options["after"]) and has_no_data(fleet):
-        raise no_such_run(fleet, after)
+    require_data(fleet, submission.request.after)
     if not plan_file:
         check_can_run(fleet, submission)
-    if plan_file and not after:
+    if plan_file and not submission.request.after:
         found = estimation.of_supplied_plan(fleet.parts, submission)
     else:
         with signals_interrupt(), connected(fleet, worker=not plan_file) as fleet:

@@ -8,7 +8,7 @@ import click
 
 from fleet.cli.asking import Asker
 from fleet.cli.attend import check_can_run
-from fleet.cli.connection import connected, has_no_data, load_fleet, no_such_run
+from fleet.cli.connection import connected, load_fleet, require_data
 from fleet.cli.follow import follow, signals_interrupt
 from fleet.cli.options import limit_options, workspace_option
 from fleet.cli.outcome import WAITING
@@ -44,8 +44,7 @@ def plan(
         raise click.UsageError("Give --mermaid or --json, not both.")
     fleet = load_fleet()
     submission = fleet.prepare(goal, workspace=workspace, after=after, scope=scope, limits=limits, hold=True)
-    if after and has_no_data(fleet):
-        raise no_such_run(fleet, after)
+    require_data(fleet, after)
     check_can_run(fleet, submission)
     with signals_interrupt(), connected(fleet, worker=True) as fleet:
         run = fleet.start(submission)

@@ -2,10 +2,9 @@
 
 import click
 
-from fleet.cli.connection import connected, has_no_data, load_fleet
+from fleet.cli.connection import load_fleet, read_list
 from fleet.cli.tables import show_table
 from fleet.cli.text import json_option, show_json, tell
-from fleet.results import QueueDepth
 
 
 @click.command()
@@ -15,11 +14,7 @@ def queues(as_json: bool) -> None:
 
     A task is waiting when a free worker could start it now. Scale on waiting + running.
     """
-    fleet = load_fleet()
-    depths: list[QueueDepth] = []
-    if not has_no_data(fleet):
-        with connected(fleet) as fleet:
-            depths = fleet.queues()
+    depths = read_list(load_fleet(), lambda fleet: fleet.queues())
     if as_json:
         show_json(depths)
     elif depths:

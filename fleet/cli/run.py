@@ -7,9 +7,10 @@ from typing import Any
 import click
 
 from fleet.cli.attend import attend, check_can_run
-from fleet.cli.connection import connected, has_no_data, is_private, load_fleet, no_such_run
+from fleet.cli.connection import connected, is_private, load_fleet, require_data
 from fleet.cli.options import json_object, limit_options, read_schema, sample_option, workspace_option
 from fleet.cli.text import json_option, show, show_json, tell
+from fleet.client import Fleet
 from fleet.errors import InputError, SettingsError
 from fleet.plans.reading import read_plan
 
@@ -21,7 +22,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("--plan", "plan_file", type=_FILE, metavar="FILE", help="Run this JSON or YAML plan, with no planning.")
 @workspace_option
 @click.option("--file", "paths", type=_FILE, metavar="FILE", multiple=True, help="Send a file along. Repeatable.")
-@click.option("--id", "run_id", metavar="ID", help="The run's id. The same id and request give the existing run.")
+@click.option("--id", metavar="ID", help="The run's id. The same id and request give the existing run.")
 @click.option("--after", metavar="RUN", help="Follow up on this run: start from its files, outputs and report.")
 @sample_option
 @click.option("--output-schema", type=_FILE, metavar="FILE", help="A JSON Schema that the result must fit.")
@@ -34,53 +35,21 @@ _FILE = click.Path(path_type=Path)
 @limit_options()
 @click.option("--detach", is_flag=True, help="Print the run's id and return. Needs a shared Redis.")
 @json_option
-def run(
-    *,
-    goal: str,
-    plan_file: Path | None,
-    workspace: Path | None,
-    paths: tuple[Path, ...],
-    run_id: str | None,
-    after: str | None,
-    sample: int | None,
-    output_schema: Path | None,
-    hold: bool,
-    batch: bool,
-    scope: str,
-    context: str | None,
-    limits: dict[str, Any],
-    detach: bool,
-    as_json: bool,
-) -> None:
+def run(*, goal: str, detach: bool, as_json: bool, **flags: Any) -> None:
     """Take a goal, or a plan, to a report. A limit of 0 is no limit.
 
     Exit codes: 0 succeeded, 1 failed or cancelled, 2 bad input or settings, 3 partial, 4 waiting for a person,
     6 Redis unreachable.
     """
-    if not goal.strip() and not plan_file:
+    if not goal.strip() and not flags["plan_file"]:
         raise click.UsageError('Give a goal in quotes, as in `fleet run "Compare A and B"`, or --plan FILE.')
     fleet = load_fleet()
     if detach and is_private(fleet):
         raise SettingsError(
             "--detach needs workers that stay behind. Set FLEET_REDIS_URL and start `fleet worker`, or leave it out."
         )
-    submission = fleet.prepare(
-        goal,
-        plan=read_plan(plan_file) if plan_file else None,
-        id=run_id,
-        workspace=workspace,
-        files=read_files(paths, most_mb=fleet.settings.files.max_file_mb) or None,
-        after=after,
-        sample=sample,
-        scope=scope,
-        context=json_object(context, source="--context"),
-        limits=limits,
-        output=read_schema(output_schema),
-        hold=hold,
-        batch=batch,
-    )
-    if after and has_no_data(fleet):
-        raise no_such_run(fleet, after)
+    submission = fleet.prepare(goal, **submit_options(fleet, **flags))
+    require_data(fleet, submission.request.after)
     if not detach:
         check_can_run(fleet, submission)
     with connected(fleet, worker=True) as fleet:
@@ -95,7 +64,25 @@ def run(
             tell(f"Warning: {warning}")
 
 
-def read_files(paths: tuple[Path, ...], *, most_mb: float) -> dict[str, bytes]:
+def submit_options(
+    fleet: Fleet,
+    *,
+    plan_file: Path | None,
+    paths: tuple[Path, ...],
+    context: str | None,
+    output_schema: Path | None,
+    **as_given: Any,
+) -> dict[str, Any]:
+    """From a command's flags to the arguments of `submit`. These four must be read first."""
+    return as_given | {
+        "plan": read_plan(plan_file) if plan_file else None,
+        "files": _read_files(paths, most_mb=fleet.settings.files.max_file_mb) or None,
+        "context": json_object(context, source="--context"),
+        "output": read_schema(output_schema),
+    }
+
+
+def _read_files(paths: tuple[Path, ...], *, most_mb: float) -> dict[str, bytes]:
     files = {}
     for path in paths:
         if path.name in files:

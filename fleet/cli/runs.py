@@ -2,10 +2,9 @@
 
 import click
 
-from fleet.cli.connection import connected, has_no_data, load_fleet, no_such_run
+from fleet.cli.connection import connected, load_fleet, read_list, require_data
 from fleet.cli.tables import local_time, show_table
 from fleet.cli.text import json_option, one_line, show_json, tell
-from fleet.results import RunSummary
 from fleet.states import RunStatus
 
 
@@ -38,11 +37,7 @@ def runs(
     if run_ids:
         _remove(list(dict.fromkeys(run_ids)), "deleted" if delete else "archived", as_json=as_json)
         return
-    fleet = load_fleet()
-    found: list[RunSummary] = []
-    if not has_no_data(fleet):
-        with connected(fleet) as fleet:
-            found = fleet.runs(scope=scope, status=status, limit=limit, before=before)
+    found = read_list(load_fleet(), lambda fleet: fleet.runs(scope=scope, status=status, limit=limit, before=before))
     if as_json:
         show_json(found)
     elif found:
@@ -56,8 +51,7 @@ def runs(
 
 def _remove(run_ids: list[str], how: str, *, as_json: bool) -> None:
     fleet = load_fleet()
-    if has_no_data(fleet):
-        raise no_such_run(fleet, run_ids[0])
+    require_data(fleet, run_ids[0])
     with connected(fleet) as fleet:
         for run in [fleet.get(run_id) for run_id in run_ids]:  # a mistyped id changes nothing
             (run.delete if how == "deleted" else run.archive)()

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from fleet.cli.connection import connected, has_no_data, load_fleet
+from fleet.cli.connection import load_fleet, read_list
 from fleet.cli.tables import show_table
 from fleet.cli.text import json_option, show_json, tell
 from fleet.observe.home import is_alive
@@ -17,12 +17,10 @@ from fleet.observe.home import is_alive
 @json_option
 def workers(check: bool, alive: bool, as_json: bool) -> None:
     """List the workers that have been heard from within their lease."""
-    fleet, live = load_fleet(), []
+    fleet = load_fleet()
     if alive:
         sys.exit(0 if is_alive(fleet.settings.home) else "No worker on this host has shown life in the last minute.")
-    if not has_no_data(fleet):
-        with connected(fleet) as fleet:
-            live = sorted(fleet.workers(), key=lambda worker: worker["id"])
+    live = sorted(read_list(fleet, lambda fleet: fleet.workers()), key=lambda worker: worker["id"])
     if check:
         live = [worker for worker in live if worker["id"].startswith(f"{socket.gethostname()}:")]
     if as_json:
