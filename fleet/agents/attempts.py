@@ -29,7 +29,7 @@ class Failed(Exception):
 class Drafter(Protocol):
     """Makes a task's output: a conversation with a model, or a plain function."""
 
-    def draft(self, key: str) -> str: ...
+    def draft(self, key: str, /) -> str: ...
 
     def save(self) -> Any:
         """What the next attempt goes on from, as JSON."""

@@ -2,19 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from fleet.agents.attempts import Failed
 from fleet.agents.step import Step
 from fleet.agents.work.inputs import Input
-from fleet.agents.work.role_function import RoleFunction
 from fleet.agents.work.tool_dispatch import ToolDispatcher
 from fleet.models.exchange import ToolCall
 from fleet.plans.code import fenced_code
-from fleet.plans.schema import Task
-from fleet.settings.roles import Reference
-from fleet.tools.toolbox import Toolbox
 
 
 @dataclass(frozen=True)
@@ -34,22 +29,13 @@ class Direct:
     """A drafter with nothing to carry from one attempt to the next."""
 
     def __init__(self, draft: Callable[[str], str]) -> None:
-        self._draft = draft
-
-    def draft(self, key: str) -> str:
-        return self._draft(key)
+        self.draft = draft
 
     def save(self) -> None:
         return None
 
     def restore(self, saved: Any, reason: str) -> None:
         pass
-
-
-def call_function(step: Step, toolbox: Toolbox, reference: Reference, task: Task, inputs: Sequence[Input]) -> Direct:
-    """`reference` is the role's function, as `assignment` has bound it to this task."""
-    assert isinstance(reference, RoleFunction)
-    return Direct(lambda key: reference.recorded(key, partial(reference.as_text, key)))
 
 
 def run_code(step: Step, dispatcher: ToolDispatcher, source: str, inputs: Sequence[Input]) -> Direct:

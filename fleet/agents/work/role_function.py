@@ -59,8 +59,8 @@ class RoleFunction:
                 reason = f"Its function raised {type(error).__name__}: {error}{self._remedy(error)}"
                 raise Failed(reason, cause=about.cause, final=about.final) from error
 
-    def as_text(self, key: str) -> str:
-        return self(key, lambda value: value if isinstance(value, str) else pydantic_core.to_json(value).decode())
+    def draft(self, key: str) -> str:
+        return self.recorded(key, partial(self, key, _as_text))
 
     def recorded(self, key: str, produce: Callable[[], str]) -> str:
         """One with a context is recorded as a tool's call is, so that a later run knows which files it read."""
@@ -103,6 +103,10 @@ class RoleFunction:
         if self.has_item:
             return 1 + len(list(takewhile(_is_for_fleet, parameters[1:])))
         return sum(map(_is_positional, parameters))
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else pydantic_core.to_json(value).decode()
 
 
 def _for_any_thread(workspace: Workspace) -> Workspace:

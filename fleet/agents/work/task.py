@@ -10,9 +10,10 @@ from fleet.agents.attempts import Drafter, Failed, run_attempts
 from fleet.agents.prompts import render
 from fleet.agents.step import Step
 from fleet.agents.work.conversation import Conversation, History
-from fleet.agents.work.direct import FailedProgram, call_function, run_code
+from fleet.agents.work.direct import Direct, FailedProgram, run_code
 from fleet.agents.work.inputs import ALL_INPUTS, Fitted, Input, fit
 from fleet.agents.work.review import fit_schema, review, run_check
+from fleet.agents.work.role_function import RoleFunction
 from fleet.agents.work.tool_dispatch import ToolDispatcher
 from fleet.models.exchange import Request
 from fleet.plans.code import fenced_code
@@ -43,6 +44,8 @@ class Assignment:
     toolbox: Toolbox
     context: ToolContext
     redact: Callable[[str], str]
+    # The role's function, bound to this task.
+    function: RoleFunction | None = None
     memory: str = ""
     read_findings: Callable[[], list[dict[str, Any]]] | None = None
     # Another task will run the code in this one's output.
@@ -76,8 +79,8 @@ def do_task(step: Step, job: Assignment) -> Done:
     fitted = fit(job.inputs)
     dispatcher = _dispatcher(step, job, job.tools, fitted, approve=job.approve)
     drafter: Drafter
-    if role.function is not None:
-        drafter = call_function(step, job.toolbox, role.function, task, job.inputs)
+    if job.function:
+        drafter = Direct(job.function.draft)
     elif task.run_code_from:
         drafter = run_code(step, dispatcher, task.run_code_from, job.inputs)
     else:

@@ -54,6 +54,7 @@ def assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
         workspace=folder,
     )
     task = task.model_copy(update={"output_schema": request.output_schema}) if is_typed_report else task
+    function = None
     if role.function:
         outputs = {each.task_id: each.output for each in inputs if each.output is not None}
         function = RoleFunction(
@@ -66,7 +67,6 @@ def assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
             flush=step.journal.write_answer,
             redact=parts.redact,
         )
-        role = role.model_copy(update={"function": function})
     return Assignment(
         goal=request.whole_goal,
         task=task,
@@ -79,6 +79,7 @@ def assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
         toolbox=parts.toolbox,
         context=context,
         redact=parts.redact,
+        function=function,
         memory=step.layout.memory if step.layout else memory_for(step, task, role),
         read_findings=partial(_findings, step, task) if task.subscribes_to else None,
         is_code=step.state.is_code,

@@ -14,7 +14,6 @@ from fleet.agents.items.prompts import item_instructions, shared_brief
 from fleet.agents.items.shared_calls import SharedCalls
 from fleet.agents.work.direct import Direct
 from fleet.agents.work.review import run_check
-from fleet.agents.work.role_function import RoleFunction
 from fleet.agents.work.task import Assignment, do_task
 from fleet.agents.work.tool_dispatch import PAGE_CHARS, read_on
 from fleet.documents import Unread
@@ -43,11 +42,11 @@ def work_on_items(step: LeasedStep) -> Ending:
     contents = [Content(item, layout.source, job.context.workspace) for item in step.items]
     unread = {each.item.id: cause for each in contents if (cause := _why_unreadable(each, job))}
     readable = [each for each in contents if each.item.id not in unread]
-    work = _alone if layout.task.per_call == 1 else _by_function if job.role.function else _together
+    work = _alone if layout.task.per_call == 1 else _by_function if job.function else _together
     answers, cause = work(step, job, form, readable) if readable else ({}, "unread")
     for name, why in unread.items():
         answers[name] = ItemAnswer(error=f"{name} cannot be read: {why}.", unread=[{"name": name, "cause": why}])
-    for each in readable if not job.role.function else ():
+    for each in readable if not job.function else ():
         if each.unread:
             answers[each.item.id].unread.append({"name": each.item.id, "cause": each.unread})
     read, unchecked, spent = work_done(step, job)
@@ -71,7 +70,7 @@ def _record(step: LeasedStep, answers: list[ItemAnswer], cause: str | None) -> E
 
 def _why_unreadable(content: Content, job: Assignment) -> str | None:
     try:
-        if job.role.function:
+        if job.function:
             content.argument()
         elif content.is_scan and "read_file" not in job.tools:
             return "it is a scan or a picture, which takes per_call = 1 and the tool read_file"
@@ -92,15 +91,14 @@ def _alone(step: LeasedStep, job: Assignment, form: AnswerForm, contents: list[C
         context=replace(job.context, idempotency_key=f"{job.context.idempotency_key}/{content.item.key}"),
         check_value=partial(form.read, content=content),
         note_sources=partial(setattr, content, "sources"),
-        item_is_file=not job.role.function and content.document is not None and not content.is_scan,
+        item_is_file=not job.function and content.document is not None and not content.is_scan,
     )
-    if job.role.function:
-        function = _function(job).for_item(content.argument(), content.item.key)
-        job = replace(job, role=job.role.model_copy(update={"function": function}))
+    if job.function:
+        job = replace(job, function=job.function.for_item(content.argument(), content.item.key))
         text = "" if not (job.role.review or job.task.review) else content.text
     else:
         text = content.text
-    if len(text) > MOST_ITEM_CHARS and not job.role.function:
+    if len(text) > MOST_ITEM_CHARS and not job.function:
         job = replace(job, references={**job.references, _REFERENCE: text})
         text = f"{text[:PAGE_CHARS]}\n{read_on(_REFERENCE, PAGE_CHARS, len(text))}"
     try:
@@ -108,7 +106,7 @@ def _alone(step: LeasedStep, job: Assignment, form: AnswerForm, contents: list[C
             step, replace(job, item=f"{item_instructions(job.task, shared=False)}\n\n{content.tagged(text)}")
         )
         sources = done.history.sources
-        if not job.role.function and content.is_scan and not any(source.startswith(item_id) for source in sources):
+        if not job.function and content.is_scan and not any(source.startswith(item_id) for source in sources):
             unseen = [{"name": item_id, "cause": "it is a picture or a scan, and the model did not look at it"}]
             return {item_id: ItemAnswer(error="It answered without looking at the scan.", unread=unseen)}, "unread"
         if _REFERENCE in job.references and not any(turn["role"] == "tool" for turn in done.history.messages):
@@ -131,7 +129,8 @@ def _together(step: LeasedStep, job: Assignment, form: AnswerForm, contents: lis
 
 def _by_function(step: LeasedStep, job: Assignment, form: AnswerForm, contents: list[Content]) -> Answers:
     """The function is called for each item in turn, and its results are recorded together."""
-    function, role = _function(job), job.role
+    function, role = job.function, job.role
+    assert function is not None
 
     def result_for(key: str, content: Content) -> dict[str, Any]:
         for number in range(role.retries + 1):
@@ -160,11 +159,6 @@ def _by_function(step: LeasedStep, job: Assignment, form: AnswerForm, contents: 
         except (Failed, ValueError) as error:
             answers[content.item.id] = ItemAnswer(error=str(error))
     return answers, "error" if any(answer.error for answer in answers.values()) else None
-
-
-def _function(job: Assignment) -> RoleFunction:
-    assert isinstance(job.role.function, RoleFunction)
-    return job.role.function
 
 
 def _check(step: LeasedStep, job: Assignment, key: str, value: Any) -> None:

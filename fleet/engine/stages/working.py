@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from fleet.agents.attempts import Failed
-from fleet.agents.work.role_function import RoleFunction
 from fleet.agents.work.task import do_task
 from fleet.engine.changes import Change, compile_change, with_earlier_follow_ups
 from fleet.engine.leased_step import LeasedStep
@@ -61,7 +60,7 @@ def work_on_task(step: LeasedStep) -> Ending:
     details = drop_none(model=history.model, sources=history.sources or None, unread=history.files.unread() or None)
     details |= {**about_reuse, "basis": reusing.with_work(step, job, basis, done.output)}
     writers = {"write_file"} if role.discard_writes else {"write_file", "run_python"}
-    has_context = isinstance(job.role.function, RoleFunction) and job.role.function.contexts
+    has_context = job.function and job.function.contexts
     if (has_context or job.tools.keys() & writers) and (files := files_written(step, task)):
         details["files"] = files
     proposals = [proposal for proposal in history.proposals if proposal["tasks"]]
