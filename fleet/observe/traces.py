@@ -4,12 +4,12 @@ A run's trace and its root span take their ids from the run, so processes agree 
 """
 
 import hashlib
-import threading
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
 from fleet.errors import SettingsError
+from fleet.threads.once import PerProcess
 
 try:
     from opentelemetry import trace
@@ -46,15 +46,12 @@ class Traces:
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "fleet"}))
         self._provider = TracerProvider(resource=resource, id_generator=_RootIds(), shutdown_on_exit=False)
-        self._exporter = OTLPSpanExporter(endpoint, timeout=_EXPORT_SECONDS)
-        self._is_exporting, self._starting = False, threading.Lock()
+        exporter = OTLPSpanExporter(endpoint, timeout=_EXPORT_SECONDS)
+        self._start_exporting = PerProcess(lambda: self._provider.add_span_processor(BatchSpanProcessor(exporter)))
         self.tracer = self._provider.get_tracer("fleet")
 
     def under_run(self, run_id: str, uid: str) -> Context:
-        with self._starting:
-            if not self._is_exporting:  # only now, so that a prefork worker's parent starts no thread before it forks
-                self._provider.add_span_processor(BatchSpanProcessor(self._exporter))
-                self._is_exporting = True
+        self._start_exporting()  # only now, so that a prefork worker's parent starts no thread before it forks
         return trace.set_span_in_context(trace.NonRecordingSpan(_root_of(run_id, uid)), Context())
 
     def start_root(self, run_id: str, uid: str, name: str, **options: Any) -> trace.Span:

@@ -1,7 +1,6 @@
-"""The reconciler's care of the archive. It has a thread of its own, since a copy takes longer than a heartbeat."""
+"""The reconciler's care of the archive. It is a job of its own, since a copy takes longer than a heartbeat."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,16 +24,13 @@ class Archiver:
     def __init__(self, parts: WorkerParts) -> None:
         self._parts = parts
         self._age = parts.settings.archive.after_days * _DAY
-        self._thread: threading.Thread | None = None
         self._next_round = self._next_search = 0.0
         self._failures = 0
 
     def go_on(self) -> None:
-        is_idle = self._thread is None or not self._thread.is_alive()
-        if self._parts.settings.archive.url and is_idle and time.monotonic() >= self._next_round:
+        if self._parts.settings.archive.url and time.monotonic() >= self._next_round:
             self._next_round, self._failures = time.monotonic() + _LEAST_PAUSE, 0
-            self._thread = threading.Thread(target=self._attempt, args=(self._round, "the archive"), daemon=True)
-            self._thread.start()
+            self._attempt(self._round, "the archive")
 
     def _round(self) -> None:
         parts = self._parts
