@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ValidationError
 
 from fleet import assembly
-from fleet import submission as submitting
 from fleet.engine.dispatcher import Dispatcher
 from fleet.errors import ArchiveError, InputError, NewerFormat, RunNotFound, SettingsError
 from fleet.models.quota.usage import read_scope_usage
@@ -22,7 +21,9 @@ from fleet.settings.roles import layer_roles, misspelt_roles
 from fleet.states import RunStatus
 from fleet.store.connection import explained
 from fleet.store.scripts import archived
-from fleet.submission import PlanLike, Submission
+from fleet.submission.checks import MOST_SCOPE_CHARS, PlanLike, check_run_id, check_text
+from fleet.submission.request import Submission, prepare
+from fleet.submission.starting import start
 from fleet.text.names import load_object, unknown_name
 from fleet.threads.once import PerProcess
 
@@ -164,16 +165,16 @@ class Fleet:
 
     def prepare(self, goal: str = "", **options: Any) -> Submission:
         """The checks of `submit`, with nothing started."""
-        return submitting.prepare(self.parts, goal, **options)
+        return prepare(self.parts, goal, **options)
 
     def start(self, submission: Submission) -> Run:
         with explained(self.parts.url):
-            submitting.start(self.parts, submission)
+            start(self.parts, submission)
         return Run(self.parts, submission.run_id, submission.output_model)
 
     def get(self, id: str, *, output: type[BaseModel] | None = None) -> Run:
         """Raises `RunNotFound`. With `output`, the result's value is an object of that model."""
-        submitting.check_run_id(id)
+        check_run_id(id)
         with explained(self.parts.url):
             try:
                 self.parts.reader(id).state()
@@ -224,14 +225,14 @@ class Fleet:
 
     def usage(self, scope: str = "") -> Usage:
         """All that a scope has used, deleted runs included."""
-        submitting.check_text("scope", scope, submitting.MOST_SCOPE_CHARS)
+        check_text("scope", scope, MOST_SCOPE_CHARS)
         with explained(self.parts.url):
             return read_scope_usage(self.parts.redis, self.parts.keys, scope)
 
     def delete_scope(self, scope: str) -> None:
         """Cancel and delete the scope's runs, with their files and archived copies, its memory and its usage."""
         # To `runs`, None is every scope. It is also the key of a user whom Django has just deleted.
-        submitting.check_text("scope", scope, submitting.MOST_SCOPE_CHARS)
+        check_text("scope", scope, MOST_SCOPE_CHARS)
         while page := self.runs(scope=scope, limit=MOST_RUNS_A_PAGE):
             # All are cancelled first, since one that is still cancelling its batch cannot be deleted yet.
             for act in (Run.cancel, Run.delete):

@@ -13,7 +13,7 @@ from fleet.models.endpoints import check_models
 from fleet.models.probe import EndpointReport, probe_endpoints
 from fleet.store.connection import explained, without_password
 from fleet.tools.definition import ToolError
-from fleet.tools.sandbox import describe_sandbox
+from fleet.tools.sandbox.choice import choose
 from fleet.tools.web import describe_web
 
 OLDEST_REDIS = (6, 2)
@@ -143,7 +143,7 @@ def _broker(fleet: Fleet) -> Iterator[Finding]:
 
 
 def _sandbox(fleet: Fleet) -> Iterator[Finding]:
-    yield Finding(check="sandbox", text=describe_sandbox(fleet.settings))
+    yield Finding(check="sandbox", text=choose(fleet.settings).summary)
 
 
 def _tools(fleet: Fleet) -> Iterator[Finding]:

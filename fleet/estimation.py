@@ -10,7 +10,8 @@ from fleet.engine.estimating.totals import total
 from fleet.engine.parts import ClientParts
 from fleet.errors import FleetError, InputError
 from fleet.results import Estimate, RunResult
-from fleet.submission import Submission, read_earlier
+from fleet.submission.request import Submission
+from fleet.submission.starting import read_earlier
 
 
 def of_supplied_plan(parts: ClientParts, submission: Submission) -> Estimate:

@@ -28,7 +28,7 @@ from fleet.store.reader import EVENT_PAGE
 from fleet.store.records import RunRequest, RunState
 from fleet.store.scripts import Declined
 from fleet.store.table import StoredTable
-from fleet.submission import MOST_GOAL_CHARS, PlanLike, check_text, checked_plan
+from fleet.submission.checks import MOST_GOAL_CHARS, PlanLike, check_text, checked_plan
 from fleet.text.names import unknown_name
 from fleet.threads.polling import Pause, awaiting, blocking, pause_after
 

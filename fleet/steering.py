@@ -16,7 +16,7 @@ from fleet.store.overview import Overview
 from fleet.store.reader import Snapshot
 from fleet.store.records import MERGE_STEP, PLAN_STEP, Wait
 from fleet.store.scripts import Declined, drop_none
-from fleet.submission import check_text, run_limits
+from fleet.submission.checks import check_text, run_limits
 from fleet.text.names import unknown_name
 
 MOST_NAME_CHARS = 200

@@ -8,7 +8,7 @@ from fleet.cli.text import tell
 from fleet.client import Fleet
 from fleet.models.endpoints import check_models
 from fleet.run import Run
-from fleet.submission import Submission
+from fleet.submission.request import Submission
 
 
 def check_can_run(fleet: Fleet, submission: Submission) -> None:

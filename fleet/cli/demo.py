@@ -13,7 +13,7 @@ from fleet.client import Fleet
 from fleet.demo import tickets
 from fleet.demo.script import GOAL, demo_fleet, sample_logs, scripted_model
 from fleet.local.session import private_session
-from fleet.submission import Submission
+from fleet.submission.request import Submission
 from fleet.testing.endpoint import ScriptedEndpoint
 
 

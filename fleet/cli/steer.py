@@ -16,7 +16,7 @@ from fleet.errors import Conflict
 from fleet.models.endpoints import check_models
 from fleet.plans.reading import read_plan
 from fleet.run import Run, is_at_rest
-from fleet.submission import model_roles
+from fleet.submission.request import model_roles
 
 run_argument = click.argument("run_id", metavar="RUN")
 task_argument = click.argument("task", required=False)

@@ -17,7 +17,7 @@ from fleet.models.endpoints import check_models
 from fleet.run import Run, is_at_rest
 from fleet.states import RunStatus
 from fleet.store.connection import OUTAGES, explained
-from fleet.submission import Submission
+from fleet.submission.request import Submission
 
 BATCH_SECONDS = 600
 CHORE_SECONDS = 600

@@ -20,7 +20,7 @@ from fleet.tools.definition import Tool, ToolContext, ToolError, ToolResult, as_
 from fleet.tools.host_tasks import plain_function
 
 if TYPE_CHECKING:
-    from fleet.tools.mcp import McpTools
+    from fleet.tools.mcp.servers import McpTools
 
 log = logging.getLogger(__name__)
 
@@ -181,7 +181,7 @@ class Toolbox:
         """False only for an MCP server that no tool of this name can come from."""
         if not (server := self._server(reference)):
             return True
-        from fleet.tools.mcp import model_name
+        from fleet.tools.mcp.servers import model_name
 
         return name.startswith(model_name(server, "")[:_UNCUT_CHARS])
 
@@ -213,7 +213,7 @@ class Toolbox:
         tools = self._mcp.tools(server)
         if wanted in ("", "*"):
             return tools
-        from fleet.tools.mcp import model_name
+        from fleet.tools.mcp.servers import model_name
 
         if found := [tool for tool in tools if tool.name == model_name(server, wanted)]:
             return found
@@ -222,7 +222,7 @@ class Toolbox:
 
     @functools.cached_property
     def _mcp(self) -> "McpTools":
-        from fleet.tools.mcp import McpTools
+        from fleet.tools.mcp.servers import McpTools
 
         return McpTools(self._settings)
 

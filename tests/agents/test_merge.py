@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from fleet.agents.report.merge import Finished, Report, write_report
+from fleet.agents.report.material import Finished
+from fleet.agents.report.merge import Report, write_report
 from fleet.agents.wording import CHINESE, ENGLISH
 from fleet.results import MissingTask
 from fleet.settings import Role

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from fleet.agents.planning.briefing import Briefing, Earlier, RoleCard
 from fleet.agents.planning.categories import merge_into_categories
-from fleet.agents.planning.planner import Briefing, Earlier, Question, RoleCard, make_plan, revise_plan
+from fleet.agents.planning.planner import Question, make_plan, revise_plan
 from fleet.agents.planning.templates import Template
 from fleet.agents.wording import CHINESE, ENGLISH, wording_for
 from fleet.errors import PlanError

@@ -14,7 +14,8 @@ import pytest
 
 from fleet.errors import SettingsError
 from fleet.settings import Settings
-from fleet.tools.sandbox import describe_sandbox, private
+from fleet.tools.sandbox import private
+from fleet.tools.sandbox.choice import choose
 from fleet.tools.sandbox.monty import MODULES
 from tests.support.servers import require_program
 from tests.support.waiting import wait_until
@@ -371,7 +372,7 @@ def test_the_operator_chooses_the_environment(make, tmp_path):
     assert "these packages: pricing." in machine.tool("run_python").description
     assert machine.python("import pricing\npricing.RATE").text == "7"
     with pytest.raises(SettingsError, match=r"Set \[sandbox\] python"):
-        describe_sandbox(Settings(sandbox={"python": tmp_path / "nowhere"}))
+        choose(Settings(sandbox={"python": tmp_path / "nowhere"}))
 
 
 @only_monty
@@ -387,9 +388,9 @@ def test_a_bubblewrap_that_does_not_work_gives_monty_or_an_error_and_never_no_sa
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: not allowed here'; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert describe_sandbox(Settings()).startswith("monty")
+    assert choose(Settings()).summary.startswith("monty")
     with pytest.raises(SettingsError, match="bubblewrap does not work here"):
-        describe_sandbox(Settings(sandbox={"kind": "bubblewrap"}))
+        choose(Settings(sandbox={"kind": "bubblewrap"}))
 
 
 @only_monty

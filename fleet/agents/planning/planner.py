@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.agents.asking import ask_json, conversation
-from fleet.agents.planning.briefing import Briefing, Earlier, RoleCard
+from fleet.agents.planning.briefing import Briefing
 from fleet.agents.planning.categories import merge_into_categories, split_evenly
 from fleet.agents.planning.drafts import inherit, keep_code_reviewed, only_new, review_code_first
 from fleet.agents.planning.intent import read_intent
@@ -29,8 +29,6 @@ from fleet.plans.reading import parse_plan
 from fleet.plans.schema import Plan, Task
 from fleet.plans.validation import validate_plan
 from fleet.states import TaskStatus
-
-__all__ = ["Briefing", "Earlier", "Question", "RoleCard", "make_plan", "revise_plan"]
 
 TRIES = 3
 # A revision must list every task that is still to run, and a reply holds only so many.

@@ -25,8 +25,6 @@ from fleet.plans.json_schema import schema_errors
 from fleet.results import MissingTask, UnreadFile
 from fleet.settings import Role
 
-__all__ = ["Finished", "Report", "write_report"]
-
 # A merge of less than this from each output would say less than the outputs do.
 _LEAST_EXCERPT_CHARS = 60
 

@@ -15,7 +15,7 @@ from fleet.contrib.exchange import Body, Incoming, Outgoing, Refusal
 from fleet.contrib.uploads import decoded, most_body_bytes, require_own_folder
 from fleet.errors import InputError
 from fleet.run import Run
-from fleet.submission import run_limits
+from fleet.submission.checks import run_limits
 
 ACTIONS = {**routes.ACTIONS, "resume": ("POST", "runs/<run_id>/resume"), "table": ("GET", "runs/<run_id>/table")}
 

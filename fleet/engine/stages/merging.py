@@ -4,7 +4,8 @@ from functools import partial
 
 from fleet.agents.attempts import PASSING_CAUSES
 from fleet.agents.items.summary import rows_for_a_reader
-from fleet.agents.report.merge import Finished, write_report
+from fleet.agents.report.material import Finished
+from fleet.agents.report.merge import write_report
 from fleet.engine.changes import Change, compile_change, with_descendants
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.observers.base import Ending

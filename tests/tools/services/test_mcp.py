@@ -12,7 +12,7 @@ import pytest
 from fleet.errors import SettingsError
 from fleet.settings import Role, Settings, load_settings
 from fleet.tools.definition import ToolError
-from fleet.tools.mcp import McpTools, model_name
+from fleet.tools.mcp.servers import McpTools, model_name
 from fleet.tools.toolbox import Toolbox
 from tests.support.cluster import ROOT
 from tests.support.servers import free_port
