@@ -1,4 +1,4 @@
-"""An archived run that answers Redis's read commands, so that whatever reads a run's keys reads it too."""
+"""An archived run that answers the Redis commands by which a run's keys are read, so that their readers read it too."""
 
 import io
 from bisect import bisect_left, bisect_right
@@ -27,12 +27,6 @@ class ArchivedRun:
             self._sizes = {part: reader.size(part) for part in reader.types}
         self._small: dict[str, Any] = {}
 
-    def exists(self, part: str) -> int:
-        return int(part in self._types)
-
-    def get(self, part: str) -> bytes | None:
-        return next(iter(self.lrange(part, 0, 0)), None)
-
     def hget(self, part: str, field: Any) -> bytes | None:
         value: bytes | None = self.hmget(part, [field])[0]
         return value
@@ -40,9 +34,6 @@ class ArchivedRun:
     def hmget(self, part: str, first: Any, *more: Any) -> list[Any]:
         fields, stored = [*([first] if isinstance(first, str | bytes) else first), *more], self._hash(part)
         return self._whole([stored.get(field if isinstance(field, bytes) else str(field).encode()) for field in fields])
-
-    def hexists(self, part: str, field: Any) -> bool:
-        return self.hget(part, field) is not None
 
     def hkeys(self, part: str) -> list[bytes]:
         return list(self._hash(part))
@@ -56,26 +47,16 @@ class ArchivedRun:
     def hlen(self, part: str) -> int:
         return len(self._content(part))
 
-    llen = scard = xlen = hlen
-
     def lrange(self, part: str, start: int, end: int) -> list[bytes]:
         return self._whole([value for (value,) in self._content(part)[start : end + 1 or None]])
 
-    def smembers(self, part: str) -> set[bytes]:
-        return set(self.lrange(part, 0, -1))
-
-    def xrange(self, part: str, min: str = "-", max: str = "+", count: int | None = None) -> list[Any]:
+    def xrange(self, part: str, min: str = "-", *, count: int | None = None) -> list[Any]:
         entries, first = self._content(part), 0
         if min != "-":
             find = bisect_right if min.startswith("(") else bisect_left
             first = find(entries, _position(min.lstrip("(").encode()), key=lambda entry: _position(entry[0]))
         page = [self._whole(entry) for entry in entries[first : count and first + count]]
-        page = [entry for entry in page if max == "+" or _position(entry[0]) <= _position(max.encode())]
         return [(entry_id, dict(zip(words[::2], words[1::2], strict=True))) for entry_id, *words in page]
-
-    def xrevrange(self, part: str, *, count: int) -> list[Any]:
-        last = self._content(part)[-count:]
-        return self.xrange(part, last[0][0].decode())[::-1] if last else []
 
     def _hash(self, part: str) -> dict[bytes, Word]:
         return self._content(part) or {}

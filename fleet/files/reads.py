@@ -20,7 +20,6 @@ from fleet.files.entry import Entry, digest_of
 from fleet.files.guard import Guard
 from fleet.threads.once import per_instance
 
-Kind = Literal["file", "size", "folder", "list", "tree"]
 # Whose a file is that a task wrote: this task's, that of a task above it, or that of any other task of the run.
 Author = Literal["self", "above", "beside"]
 

@@ -24,10 +24,6 @@ class Node(Protocol):
     @property
     def task_id(self) -> str: ...
     @property
-    def role(self) -> str: ...
-    @property
-    def goal(self) -> str: ...
-    @property
     def depends_on(self) -> Sequence[str]: ...
 
 
@@ -73,7 +69,7 @@ def _how_often(task: Task) -> Iterator[str]:
         yield f"Only {'those whose' if task.row_filter else f'if, in {task.when.task},'} {describe(task.when)}"
 
 
-def as_mermaid(tasks: Iterable[Node], statuses: Mapping[str, str] | None = None) -> str:
+def as_mermaid(tasks: Iterable[Task], statuses: Mapping[str, str] | None = None) -> str:
     by_id = {task.task_id: task for task in tasks}
     # Ids are the user's text, so they appear only inside labels.
     nodes = {task_id: f"t{index}" for index, task_id in enumerate(by_id)}

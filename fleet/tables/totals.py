@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -68,10 +68,10 @@ class Summary(Frozen):
         return "\n\n".join([*parts, *map(escape, self.notes)])
 
 
-def summarize(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], *, skip: Collection[str] = ()) -> Summary:
+def summarize(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Summary:
     """Of a table with many columns it takes the last, which are the answers."""
     evidence = {f"{name}_{kind}" for name in columns for kind in ("quote", "place")}
-    names = [name for name in columns if name not in {"item", "error", *evidence, *skip}]
+    names = [name for name in columns if name not in {"item", "error", *evidence}]
     cells, typed, size = _gather(names, rows)
     notes: list[str] = []
     numbers = {name: found for name in cells if (found := _numbers(name, cells[name], name in typed, notes))}

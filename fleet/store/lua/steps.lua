@@ -115,10 +115,9 @@ operations.record = with_claim(function(run, step)
   return step.entries
 end)
 
-function operations.emit(run)
-  if args.claim and not claimed_step(run, args.claim) then return nil, 'revoked' end
+operations.emit = with_claim(function(run)
   emit(run, args.event)
-end
+end)
 
 operations.begin_attempt = with_claim(function(run, step)
   if args.number <= step.attempts then return end
