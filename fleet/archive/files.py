@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import IO, Any
 
 from fleet.errors import ArchiveError, SettingsError
+from fleet.files.objects import locate
 
 _DAMAGED = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError)
 
@@ -28,15 +29,7 @@ class ArchiveFiles:
     def _location(self) -> tuple[Any, str]:
         if not self._url:
             raise SettingsError("No archive is set. Set [archive] url, as in file:///srv/fleet-archive.")
-        try:
-            import fsspec
-        except ImportError:
-            raise SettingsError("[archive] url needs fsspec. Install Fleet with its `files` extra.") from None
-        try:
-            system, path = fsspec.core.url_to_fs(self._url)
-        except (ImportError, ValueError) as error:
-            raise SettingsError(f"Cannot use [archive] url: {error}") from None
-        return system, f"{path.rstrip('/')}/{self._prefix}"
+        return locate(self._url, self._prefix, setting="[archive] url")
 
     def require(self) -> None:
         _ = self._location

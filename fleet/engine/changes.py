@@ -1,7 +1,7 @@
 """Compiling a plan, or a change to one, into what the record installs in one transaction."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -55,7 +55,7 @@ def first_change(plan: Plan, earlier: EarlierRun | None, *, supplied: bool, role
 def with_earlier_follow_ups(proposer: str, earlier: EarlierRun, now: Snapshot) -> Change | None:
     """A proposer that is reused proposes nothing, so it brings along what it proposed before."""
     brought = earlier.follow_ups.get(proposer, [])
-    if not brought or not _can_join(proposer, brought, set(now.tasks)):
+    if not brought or not can_join(proposer, brought, now.tasks):
         return None
     ids = [task.task_id for task in brought]
     waiting = [after_follow_ups(task, {proposer: ids}) for task in now.tasks.values() if proposer in task.depends_on]
@@ -155,7 +155,8 @@ def _linked_within(task: Task, others: Collection[str]) -> Task:
     return task.model_copy(update={**links, "run_code_from": source, "when": when})
 
 
-def _can_join(proposer: str, follow_ups: Sequence[Task], ids: set[str]) -> bool:
+def can_join(proposer: str, follow_ups: Sequence[Task], ids: Container[str]) -> bool:
     """Whether a plan with these ids has none of the follow-ups, and no revision has tied them to other tasks."""
     own = {task.task_id for task in follow_ups}
-    return own.isdisjoint(ids) and all(i in own or i == proposer for task in follow_ups for i in task.depends_on)
+    are_linked = all(i in own or i == proposer for task in follow_ups for i in task.depends_on)
+    return are_linked and not any(i in ids for i in own)

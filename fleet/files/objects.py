@@ -9,6 +9,19 @@ from typing import Any
 from fleet.errors import FleetError, SettingsError
 
 
+def locate(url: str, prefix: str, *, setting: str) -> tuple[Any, str]:
+    """The file system that a setting names, and this fleet's folder in it."""
+    try:
+        import fsspec
+    except ImportError:
+        raise SettingsError(f"{setting} needs fsspec. Install Fleet with its `files` extra.") from None
+    try:
+        system, path = fsspec.core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise SettingsError(f"Cannot use {setting}: {error}") from None
+    return system, f"{path.rstrip('/')}/{prefix}"
+
+
 class ObjectStore:
     def __init__(self, url: str | None, prefix: str) -> None:
         self._url = url
@@ -18,15 +31,7 @@ class ObjectStore:
     def location(self) -> tuple[Any, str]:
         if not self._url:
             raise SettingsError("This file is kept in a file store. Set [files] store to the URL that the run used.")
-        try:
-            import fsspec
-        except ImportError:
-            raise SettingsError("[files] store needs fsspec. Install Fleet with its `files` extra.") from None
-        try:
-            system, path = fsspec.core.url_to_fs(self._url)
-        except (ImportError, ValueError) as error:
-            raise SettingsError(f"Cannot use [files] store: {error}") from None
-        return system, f"{path.rstrip('/')}/{self._prefix}"
+        return locate(self._url, self._prefix, setting="[files] store")
 
     @contextmanager
     def _folder(self, run_id: str) -> Iterator[tuple[Any, str]]:

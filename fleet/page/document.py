@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from fleet.errors import Conflict
 from fleet.observe.transcript import CALLS_SHOWN, other_calls
@@ -88,22 +88,24 @@ def run_page(run: Run, reader: RunReader) -> str:
     )
 
 
-def _render(template: str, **values: Any) -> str:
+def make_environment(*packages: str) -> Environment:
+    """For the templates of these packages, and then the page's own."""
     environment = Environment(
-        loader=PackageLoader("fleet.page"),
+        loader=ChoiceLoader([PackageLoader(package) for package in (*packages, "fleet.page")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     environment.filters.update(FILTERS)
-    environment.globals.update(
-        KINDS=KINDS,
-        CALLS_SHOWN=CALLS_SHOWN,
-        other_calls=other_calls,
-        CARD=(graph.CARD_WIDTH, graph.CARD_HEIGHT),
-        CELL=graph.CELL,
-    )
+    environment.globals.update(CARD=(graph.CARD_WIDTH, graph.CARD_HEIGHT), CELL=graph.CELL)
+    return environment
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = make_environment()
+    environment.globals.update(KINDS=KINDS, CALLS_SHOWN=CALLS_SHOWN, other_calls=other_calls)
     sheets = ["text.css", "parts.css", "run.css"] if template == "run.html" else ["text.css", "parts.css"]
     style = "".join((files("fleet.page") / "templates" / name).read_text("utf-8") for name in sheets)
     digest = b64encode(hashlib.sha256(style.encode()).digest()).decode()

@@ -18,6 +18,7 @@ from typing import Any
 
 from fleet.plans.schema import RESERVED_PREFIX
 from fleet.store.packing import pack
+from fleet.store.table import compact
 
 Message = dict[str, Any]
 Entry = dict[str, Any]
@@ -72,7 +73,7 @@ class SentWriter:
         if self._is_compact and isinstance(saved, dict) and "messages" in saved:
             value = {**entry["value"], "saved": {**saved, "messages": None}}
             entry = {**entry, "value": value, "history": self._pieces(saved["messages"], entries)}
-        return self._bytes(_dump(entry))
+        return self._bytes(compact(entry))
 
     def _bytes(self, text: str) -> bytes:
         plain = text.encode(errors="replace")
@@ -99,16 +100,12 @@ class SentWriter:
         return {"outputs": quotes, "rest": self._share({**message, "content": rest + content[done:]})}
 
     def _share(self, value: object) -> str:
-        text = _dump(value)
+        text = compact(value)
         digest = _digest(text)
         if digest not in self._known:
             self._known.add(digest)
             self.unsaved[SHARED + digest] = self._bytes(text)
         return digest
-
-
-def _dump(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def _digest(text: str) -> str:

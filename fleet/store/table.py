@@ -10,7 +10,8 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from itertools import islice
+from typing import Any, Literal, TypeVar
 
 from pydantic import Field
 
@@ -28,10 +29,18 @@ KEY_CHARS = 20
 PAGE = 1000
 NOT_DONE = "Not done yet."
 
+T = TypeVar("T")
+
 
 def task_of_step(step_id: str) -> str:
     """A call's id is `fleet:item:TASK/POSITION`. Any other step's is its task's."""
     return step_id.removeprefix(CALL_STEP).rpartition("/")[0] if step_id.startswith(CALL_STEP) else step_id
+
+
+def in_pieces(things: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(things)
+    while piece := list(islice(rest, size)):
+        yield piece
 
 
 def compact(value: object) -> str:
@@ -193,8 +202,7 @@ class StoredTable:
             yield from zip(items, (answer or ItemAnswer(error=NOT_DONE) for answer in answers), strict=True)
 
     def answers(self, fingerprints: list[str]) -> list[ItemAnswer | None]:
-        pages = (fingerprints[first : first + PAGE] for first in range(0, len(fingerprints), PAGE))
-        stored = (each for page in pages for each in self._redis.hmget(self._rows, page))
+        stored = (each for page in in_pieces(fingerprints, PAGE) for each in self._redis.hmget(self._rows, page))
         return [
             None if fields is None else ItemAnswer(**fields) for fields in _parse(each or b"null" for each in stored)
         ]

@@ -16,7 +16,7 @@ from fleet.agents.work.direct import Direct
 from fleet.models.errors import BadReply, ContextOverflow
 from fleet.models.replies.structured import parse_json
 from fleet.settings import Role
-from fleet.store.table import ItemAnswer
+from fleet.store.table import ItemAnswer, in_pieces
 
 # One item may be what an endpoint refuses, so a refused call is halved. After this many, and no reply, it is not that.
 _MOST_REFUSALS = 15
@@ -53,7 +53,7 @@ class SharedCalls:
                     self._give_up([each for rest in (call, *calls) for each in rest], str(failed), failed.cause)
                     return
                 if len(call) > 1:
-                    calls += _in_calls_of((len(call) + 1) // 2, call)
+                    calls += in_pieces(call, (len(call) + 1) // 2)
                 elif failed.cause == "bad_reply":
                     self._faults[call[0].item.id] = str(failed)
                     calls += self._again(call, 1)
@@ -105,15 +105,11 @@ class SharedCalls:
                 self._give_up([each], self._faults[each.item.id], "rejected")
             else:
                 (together if tries_left > 1 else alone).append(each)
-        return [*_in_calls_of(size, together), *_in_calls_of(1, alone)]
+        return [*in_pieces(together, size), *in_pieces(alone, 1)]
 
     def _give_up(self, contents: list[Content], error: str, cause: str) -> None:
         self.answers |= {each.item.id: ItemAnswer(error=error) for each in contents}
         self.cause = cause
-
-
-def _in_calls_of(size: int, contents: list[Content]) -> list[list[Content]]:
-    return [contents[start : start + size] for start in range(0, len(contents), size)]
 
 
 def _by_id(reply: Any) -> dict[str, list[Any]]:

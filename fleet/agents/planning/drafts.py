@@ -1,6 +1,7 @@
 """Turning the tasks that a model drafted into tasks that can join a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import count
 
 from fleet.agents.planning.briefing import Briefing
 from fleet.errors import PlanError
@@ -21,10 +22,14 @@ def only_new(drafts: Sequence[Task], kept: Sequence[Task], *, failed: str | None
     renamed = {}
     for draft in drafts:
         if draft.task_id in goals:
-            names = (f"{draft.task_id[:120]}-{number}" for number in range(2, len(taken) + 3))
-            renamed[draft.task_id] = next(name for name in names if name not in taken)
+            renamed[draft.task_id] = free_id(draft.task_id, taken)
             taken.add(renamed[draft.task_id])
     return [_rename(draft, renamed) for draft in drafts] if renamed else drafts
+
+
+def free_id(wanted: str, taken: Collection[str]) -> str:
+    numbered = (f"{wanted[:120]}-{number}" for number in count(2))
+    return wanted if wanted not in taken else next(name for name in numbered if name not in taken)
 
 
 def _rename(draft: Task, renamed: Mapping[str, str]) -> Task:

@@ -7,12 +7,11 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 
 from fleet.contrib.console.visit import Screen, Visit
 from fleet.contrib.exchange import Outgoing, guarded
-from fleet.page import graph
-from fleet.page.formats import FILTERS
+from fleet.page.document import make_environment
 from fleet.text.terminal import escape_controls
 
 _STYLES = (("fleet.page", "text.css"), ("fleet.page", "parts.css"), (__package__, "console.css"))
@@ -43,16 +42,8 @@ def sign_in_page(problem: str = "") -> Outgoing:
 
 @cache
 def _environment() -> Environment:
-    environment = Environment(
-        loader=ChoiceLoader([PackageLoader("fleet.contrib.console"), PackageLoader("fleet.page")]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters.update(FILTERS, escape_controls=escape_controls, whole=_whole)
-    environment.globals.update(CARD=(graph.CARD_WIDTH, graph.CARD_HEIGHT), CELL=graph.CELL)
+    environment = make_environment("fleet.contrib.console")
+    environment.filters.update(escape_controls=escape_controls, whole=_whole)
     return environment
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from fleet.agents.items.sources import Items, read_items
 from fleet.agents.prompts import render
 from fleet.agents.work.inputs import Input
-from fleet.engine.changes import Change, after_follow_ups
+from fleet.engine.changes import Change, after_follow_ups, can_join
 from fleet.engine.estimating import calls as sizes
 from fleet.engine.estimating.calls import Calls
 from fleet.engine.estimating.load import Load, Span
@@ -95,8 +95,7 @@ class Forecast:
         tasks = {task.task_id: task for task in planned}
         for proposer, proposed in self.earlier.follow_ups.items() if self.earlier else ():
             ids = [task.task_id for task in proposed]
-            are_linked = all(i in ids or i == proposer for task in proposed for i in task.depends_on)
-            if proposer in tasks and tasks.keys().isdisjoint(ids) and are_linked:
+            if proposer in tasks and can_join(proposer, proposed, tasks):
                 tasks = {i: after_follow_ups(task, {proposer: ids}) for i, task in tasks.items()}
                 tasks |= dict(zip(ids, proposed, strict=True))
         return tasks

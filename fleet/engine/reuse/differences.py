@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from fleet.agents.items.summary import markdown_row
 from fleet.results import CellChange, RowChange
 from fleet.store.table import Item, Source, StoredTable, compact
 from fleet.tables.totals import escape
-from fleet.tables.writing import cell_text
 
 _NAMED_ROWS = 50
 _NAMED_RUNS = 30
@@ -51,7 +51,7 @@ def describe(changes: Sequence[RowChange]) -> str:
     for each in changed[:_NAMED_ROWS]:
         cells = [(name, cell.before, cell.now) for name, cell in each.cells.items()]
         for cell in cells or [("(its text changed, and no cell did)", "", "")]:
-            lines.append(f"| {' | '.join(map(_cell, (each.item, *cell)))} |")
+            lines.append(markdown_row((each.item, *cell), _CELL_CHARS))
     blocks += ["\n".join(lines)] if changed else []
     if rest := changed[_NAMED_ROWS:]:
         blocks.append(f"Changed as well: {escape(listed([each.item for each in rest]))}.")
@@ -109,8 +109,3 @@ def _places(keys: Iterable[str], known: Mapping[str, str]) -> dict[str, tuple[st
 def _is_like(one: Item, other: Item) -> bool:
     same = sum(cell == other.cells.get(name) for name, cell in one.cells.items())
     return len(one.cells) == 1 or 2 * same >= len(one.cells)
-
-
-def _cell(value: Any) -> str:
-    text = " ".join(cell_text(value).split())
-    return escape(text if len(text) <= _CELL_CHARS else f"{text[:_CELL_CHARS]} (cut)")

@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from fleet.engine.leased_step import LeasedStep
@@ -23,6 +22,7 @@ from fleet.models.replies.faults import Fault, Kind, find_fault
 from fleet.models.replies.response import Response
 from fleet.models.route import Route
 from fleet.plans.schema import Plan
+from fleet.store.table import in_pieces
 
 log = logging.getLogger(__name__)
 
@@ -195,14 +195,14 @@ class _Pass:
 
     def _settle(self, route: Route | None, answers: Iterable[tuple[str, Response | None]]) -> None:
         redact, tariff = self._step.parts.redact, at_half_price(route.tariff) if route else None
-        for some in _in_pieces(answers):
+        for some in in_pieces(answers, _AT_ONCE):
             safe = {line_id: answer and _storable(answer, redact) for line_id, answer in some}
             steps = self._step.read(partial(self._lines.settle, safe, tariff, self._step.caller))
             if route is None:
                 self._step.store.wake(steps=list(steps))
 
     def _wake(self, batch: Batch) -> None:
-        for some in _in_pieces(batch.lines):
+        for some in in_pieces(batch.lines, _AT_ONCE):
             lines = self._step.read(partial(self._lines.read, some))
             self._step.store.wake(steps=[line.step for line in lines if line])
         self._wake_for_budget()
@@ -210,7 +210,7 @@ class _Pass:
     def _wake_for_budget(self) -> int:
         key = self._step.parts.keys.run(self._step.run_id, "batch_waiters")
         steps = [step.decode() for step in self._step.read(partial(self._redis.hkeys, key))]
-        for some in _in_pieces(steps):
+        for some in in_pieces(steps, _AT_ONCE):
             self._step.store.wake(steps=some)
         return len(steps)
 
@@ -255,8 +255,3 @@ def _within_limits(ids: list[str], queued: dict[str, Queued], most: int) -> Iter
         lines.append(line_id)
         size += queued[line_id].size
     yield lines
-
-
-def _in_pieces(items: Iterable[Any]) -> Iterator[list[Any]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, _AT_ONCE)), [])

@@ -1,10 +1,10 @@
 """Tasks that a task proposes on its way."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import count
 from typing import Any
 
+from fleet.agents.planning.drafts import free_id
 from fleet.engine.changes import Change, tasks_after
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.stages.resources import role_tools
@@ -57,12 +57,6 @@ def check(change: Change, now: Snapshot) -> None:
     """The graph only: each task's role and tools were checked where it was made."""
     tasks = tuple(tasks_after(change, now.tasks).values())
     validate_plan(Plan(tasks=tasks), dict.fromkeys(task.role for task in tasks), max_tasks=0)
-
-
-def free_id(wanted: str, taken: Collection[str]) -> str:
-    return (
-        wanted if wanted not in taken else next(name for n in count(2) if (name := f"{wanted[:120]}-{n}") not in taken)
-    )
 
 
 def _read(step: LeasedStep, proposer: Task, proposed: list[dict[str, Any]]) -> list[Task]:

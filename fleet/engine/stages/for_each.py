@@ -1,11 +1,10 @@
 """The step of a for_each task. It runs twice: to hand out the items, and as their chord's body to sum them up."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from fleet.agents.attempts import Failed
 from fleet.agents.items.sources import Items, read_items
@@ -20,9 +19,7 @@ from fleet.plans.schema import Task
 from fleet.settings import Role
 from fleet.store.basis import THE_DATE
 from fleet.store.scripts import Declined, drop_none
-from fleet.store.table import PAGE, ItemAnswer, Layout, compact
-
-T = TypeVar("T")
+from fleet.store.table import PAGE, ItemAnswer, Layout, compact, in_pieces
 
 
 def spread_items(step: LeasedStep, task: Task, role: Role) -> None:
@@ -125,7 +122,7 @@ def _store(step: LeasedStep, layout: Layout, found: Items, earlier: Mapping[str,
 
     store({"layout": layout.model_dump_json()}, [])
     untried, failed_before, position = list[int](), list[int](), 0
-    for page in _in_pieces(found.items, PAGE):
+    for page in in_pieces(found.items, PAGE):
         fingerprints = [layout.salt + item.key for item in page]
         answers = table.answers(fingerprints) if has_answers else [None] * len(page)
         fields, failed, reused = {}, [], []
@@ -141,16 +138,11 @@ def _store(step: LeasedStep, layout: Layout, found: Items, earlier: Mapping[str,
                 failed.append(fingerprint)
         store(fields, failed, reused)
     # Those that failed come last, so that they cannot stop the task again before the others have had their turn.
-    calls = [*_in_pieces(iter(untried), task.per_call), *_in_pieces(iter(failed_before), task.per_call)]
-    for numbered in _in_pieces(enumerate(calls, 1), PAGE):
+    calls = [*in_pieces(untried, task.per_call), *in_pieces(failed_before, task.per_call)]
+    for numbered in in_pieces(enumerate(calls, 1), PAGE):
         store({f"call/{number}": compact(positions) for number, positions in numbered}, [])
     # The members of a chord differ only in their place, so two stand for all, and the record sets its size.
     wiring = step.parts.dispatcher.wire(step.run_id, task.task_id, task.role, ["call"] * min(len(calls), 2))
     counts = {"total": position, "kept": position - len(untried) - len(failed_before), "calls": len(calls)}
     counts |= drop_none(reused=layout.reused, sample_of=layout.sample_of)
     step.store.spread(pieces=pieces, salt=layout.salt, wiring=wiring, counts=counts)
-
-
-def _in_pieces(things: Iterator[T], size: int) -> Iterator[list[T]]:
-    while piece := list(islice(things, size)):
-        yield piece
