@@ -90,8 +90,12 @@ class LeasedStep:
                 self.interrupter.check()
             started, waited = time.monotonic(), [0.0]
             _waited.set(waited)
-            with self._looking(kind == "tool") as looks:
+            looks = list[dict[str, str]]()
+            token = _looks.set(looks if kind == "tool" else _looks.get())
+            try:
                 value = self.observed("produce", kind, work=produce)
+            finally:
+                _looks.reset(token)
             seconds = {"seconds": round(time.monotonic() - started, 4), "waited": round(waited[0], 4)}
             entry = {"key": key, "kind": kind, "value": value, **seconds, **drop_none(read=merged(looks) or None)}
             self._record(entry)
@@ -100,15 +104,6 @@ class LeasedStep:
 
     def recorded(self, key: str) -> Any:
         return entry["value"] if (entry := self.journal.get(key)) else None
-
-    @contextmanager
-    def _looking(self, is_wanted: bool) -> Iterator[list[dict[str, str]]]:
-        looks = list[dict[str, str]]()
-        token = _looks.set(looks if is_wanted else _looks.get())
-        try:
-            yield looks
-        finally:
-            _looks.reset(token)
 
     def note_look(self, seen: Callable[[], dict[str, str]]) -> None:
         if (looks := _looks.get()) is not None:

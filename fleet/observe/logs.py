@@ -7,6 +7,7 @@ import socket
 import sys
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import IO, Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -51,10 +52,8 @@ class StepLog:
     def take(self) -> list[dict[str, Any]]:
         taken = []
         while self._waiting:
-            try:
+            with suppress(IndexError):  # another thread took the last
                 taken.append(self._waiting.popleft())
-            except IndexError:  # another thread took the last
-                break
         return taken
 
 

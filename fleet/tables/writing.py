@@ -33,13 +33,9 @@ def csv_lines(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iter
         line.truncate()
 
 
-def json_lines(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
-    for row in rows:
-        yield json.dumps({column: row.get(column) for column in columns}, ensure_ascii=False) + "\n"
-
-
 def json_array(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     yield "["
-    for index, line in enumerate(json_lines(columns, rows)):
-        yield f"{',' if index else ''}\n  {line[:-1]}"
+    for index, row in enumerate(rows):
+        line = json.dumps({column: row.get(column) for column in columns}, ensure_ascii=False)
+        yield f"{',' if index else ''}\n  {line}"
     yield "\n]\n"

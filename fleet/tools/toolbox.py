@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import pkgutil
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
@@ -231,21 +232,12 @@ class Toolbox:
             from fleet.tools.sandbox.tool import python_tool
 
             return python_tool(self._settings, self._own_threads)
-        if name == "read_file":
-            from fleet.tools.read_file import read_file
-
-            return as_tool(read_file, parallel=True)
-        if name == "search_files":
-            from fleet.tools.search import search_files
-
-            return as_tool(search_files, parallel=True)
         if name in ("fetch_url", "web_search"):
             from fleet.tools.web import web_tools
 
             return next((replace(tool, parallel=True) for tool in web_tools(self._settings) if tool.name == name), None)
-        from fleet.tools import files
-
-        return as_tool(getattr(files, name), parallel=name == "list_files")
+        module = {"read_file": "read_file", "search_files": "search"}.get(name, "files")
+        return as_tool(pkgutil.resolve_name(f"fleet.tools.{module}:{name}"), parallel=name != "write_file")
 
 
 def load_function(reference: Reference) -> Callable[..., Any]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 
 from celery.utils.time import rate
 
@@ -98,14 +98,9 @@ def _seconds(settings: Settings, request: RunRequest, works: Sequence[Work]) -> 
             for limit, seconds in shares.items():
                 limits[limit] += seconds
                 own = own.at_least(seconds)
-        start = Span()
-        for task_id in work.depends_on:
-            start = start.at_least(ended[task_id])
+        start = reduce(Span.at_least, (ended[task_id] for task_id in work.depends_on), Span())
         ended[work.task_id] = start + own
-    longest = Span()
-    for seconds in (*ended.values(), *limits.values()):
-        longest = longest.at_least(seconds)
-    return longest
+    return reduce(Span.at_least, (*ended.values(), *limits.values()), Span())
 
 
 def _shares(settings: Settings, work: Work) -> dict[object, Span]:

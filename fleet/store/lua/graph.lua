@@ -77,14 +77,10 @@ end
 
 -- All its dependencies have ended. Returns whether the step is skipped.
 local function unblock(run, step)
-  if step.kind == 'task' and step.missing and (step.needs_all or not step.has_input) then
-    local error = 'it needs task ' .. step.missing .. ', which did not succeed'
-    record_outcome(run, step, {status = 'skipped', error = error, cause = 'dependency'})
-    return true
-  end
-  if step.kind == 'task' and step.unneeded and (step.needs_all or not step.has_input) then
-    local error = 'it needs task ' .. step.unneeded .. ', which was not needed'
-    record_outcome(run, step, {status = 'skipped', error = error, cause = 'condition'})
+  local lacking = step.missing or step.unneeded
+  if step.kind == 'task' and lacking and (step.needs_all or not step.has_input) then
+    local error = 'it needs task ' .. lacking .. (step.missing and ', which did not succeed' or ', which was not needed')
+    record_outcome(run, step, {status = 'skipped', error = error, cause = step.missing and 'dependency' or 'condition'})
     return true
   end
   make_ready(run, step)
