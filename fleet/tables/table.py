@@ -29,9 +29,6 @@ class Table:
     def __iter__(self) -> Iterator[Row]:
         return (dict(zip(self.columns, row, strict=True)) for row in self.cells)
 
-    def rows(self, start: int, stop: int) -> list[Row]:
-        return [dict(zip(self.columns, row, strict=True)) for row in self.cells[start:stop]]
-
 
 def shorten(text: str, most: int = 60) -> str:
     """On one line."""
