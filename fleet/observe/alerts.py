@@ -53,8 +53,8 @@ class Alerts:
             log.warning("A %s alert is dropped: %d wait for the hook already.", alert.kind, MOST_WAITING)
 
     def drain(self, seconds: float) -> None:
-        waiting, deadline = self._waiting.discard(), time.monotonic() + seconds
-        while waiting and waiting.unfinished_tasks and time.monotonic() < deadline:
+        deadline = time.monotonic() + seconds
+        while self._hook and self._waiting().unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def _start(self) -> queue.Queue[Alert]:
