@@ -210,6 +210,12 @@ def _grid(headings: list[str], lines: list[list[str]]) -> str:
     return "\n".join([top, rule, *body])
 
 
+def markdown_row(cells: Sequence[Any], cell_chars: int) -> str:
+    texts = (" ".join(cell_text(cell).split()) for cell in cells)
+    cut = (text if len(text) <= cell_chars else f"{text[:cell_chars]} (cut)" for text in texts)
+    return f"| {' | '.join(map(escape, cut))} |"
+
+
 def escape(text: str) -> str:
     """A cell's text stays text in Markdown. An underscore inside a word already does."""
     return re.sub(r"[\\`*\[\]<|~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)

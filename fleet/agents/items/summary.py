@@ -9,8 +9,7 @@ from typing import Any
 from fleet.agents.items.content import UNCHECKED
 from fleet.plans.for_each import answer_fields
 from fleet.store.table import NOT_DONE, StoredTable
-from fleet.tables.totals import escape, summarize
-from fleet.tables.writing import cell_text
+from fleet.tables.totals import escape, markdown_row, summarize
 
 _ROWS_CHARS = 4_000
 _CELL_CHARS = 600
@@ -119,7 +118,7 @@ class TableSummary:
                 self.sources |= dict.fromkeys([*([item.id] if layout.source.kind == "files" else []), *answer.sources])
             self._unchecked += sum((place or "").endswith(UNCHECKED) for _, place in answer.quotes.values())
             if room > 0:
-                self._shown.append(markdown_row(list(row.values())[:-1]))
+                self._shown.append(markdown_row(list(row.values())[:-1], _CELL_CHARS))
                 room -= len(self._shown[-1])
             yield row
 
@@ -138,7 +137,7 @@ def rows_for_a_reader(table: StoredTable, done: int) -> str:
     layout = table.layout
     columns = ["item", *layout.source_columns.values(), *answer_fields(layout.task)]
     answered = (row for row in table.rows() if row["error"] is None)
-    lines = [markdown_row([row[name] for name in columns]) for row in islice(answered, _READERS_ROWS)]
+    lines = [markdown_row([row[name] for name in columns], _CELL_CHARS) for row in islice(answered, _READERS_ROWS)]
     whole = f"The whole table{', with its quotations' if layout.task.quotes else ''}"
     commands = "`fleet result RUN --table TASK`, or `fleet report RUN --xlsx FILE`"
     return f"{_grid(columns, lines, done)}\n\n{whole}: {commands}."
@@ -146,10 +145,4 @@ def rows_for_a_reader(table: StoredTable, done: int) -> str:
 
 def _grid(columns: Sequence[str], lines: Sequence[str], done: int) -> str:
     which = "All the answers" if len(lines) == done else f"Only the first {len(lines)} of {done:,} answers"
-    return "\n".join([f"{which}:", "", markdown_row(columns), "|---" * len(columns) + "|", *lines])
-
-
-def markdown_row(cells: Sequence[Any], cell_chars: int = _CELL_CHARS) -> str:
-    texts = (" ".join(cell_text(cell).split()) for cell in cells)
-    cut = (text if len(text) <= cell_chars else f"{text[:cell_chars]} (cut)" for text in texts)
-    return f"| {' | '.join(map(escape, cut))} |"
+    return "\n".join([f"{which}:", "", markdown_row(columns, _CELL_CHARS), "|---" * len(columns) + "|", *lines])

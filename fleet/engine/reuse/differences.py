@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from fleet.agents.items.summary import markdown_row
 from fleet.results import CellChange, RowChange
 from fleet.store.table import Item, Source, StoredTable, compact
-from fleet.tables.totals import escape
+from fleet.tables.totals import escape, markdown_row
 
 _NAMED_ROWS = 50
 _NAMED_RUNS = 30
