@@ -30,8 +30,8 @@ def profiled(worker, path):
 
 def _summarize(path):
     own, within, total = Counter(), Counter(), 0
-    for line in path.read_text().splitlines():
-        stack, _, count = line.rpartition(" ")
+    # A sample that is taken without stopping the worker can be garbage.
+    for stack, count in re.findall(r"^(.*) ([0-9]+)$", path.read_text(errors="replace"), re.MULTILINE):
         frames = re.sub(r":\d+\)", ")", stack).split(";")
         total += int(count)
         own[frames[-1]] += int(count)
