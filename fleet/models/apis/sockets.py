@@ -1,4 +1,4 @@
-"""Plain sockets on the event loop. asyncio's transports drop a reply that comes just before a reset, and are slower."""
+"""Plain sockets on the event loop. asyncio's transports drop a reply that comes just before a reset."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""One HTTP exchange through a vendor's SDK, without its retries, parameter checks or response models."""
+"""One HTTP exchange through a vendor's async SDK, without its retries, parameter checks or response models."""
 
 import asyncio
 import importlib
