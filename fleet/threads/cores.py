@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from fleet.threads.once import PerProcess
+
 _LOOK_SECONDS = 0.5
 
-_lock = threading.Lock()
+_lock = PerProcess(threading.Lock)
 _members: set[int] = set()
 # The cores that the process was given, and the one that its members share. Empty unless they are being kept together.
 _given: set[int] = set()
@@ -46,13 +48,13 @@ def keeping_together() -> Iterator[None]:
 @contextmanager
 def member() -> Iterator[None]:
     me = threading.get_native_id()
-    with _lock:
+    with _lock():
         _members.add(me)
         _allow(me, _shared)
     try:
         yield
     finally:
-        with _lock:
+        with _lock():
             _members.discard(me)
         release()
 
@@ -68,7 +70,7 @@ def _follow_idle_cores(stop: threading.Event) -> None:
     while not stop.is_set():
         with suppress(OSError):  # out of descriptors, for now
             _move_to({_current_core()})
-            with _lock:
+            with _lock():
                 threads = set(map(int, os.listdir("/proc/self/task")))
                 for stray in threads - known - _members:  # started on a member, by code that knows nothing of this
                     release(stray)
@@ -95,7 +97,7 @@ def _can_tell_cores() -> bool:
 
 def _move_to(cores: set[int]) -> None:
     global _shared
-    with _lock:
+    with _lock():
         if cores != _shared:
             _shared = cores
             for thread in _members:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from fleet.threads import cores, pool
+from fleet.threads.once import once
 
 _T = TypeVar("_T")
 
@@ -17,12 +18,13 @@ _T = TypeVar("_T")
 # steps' core, which the processes of MCP servers must not inherit.
 Owner = Literal["models", "mcp", "users"]
 
-_loops: dict[tuple[int, Owner], asyncio.AbstractEventLoop] = {}
-
 
 def start(awaitable: Awaitable[_T], owner: Owner) -> Future[_T]:
     """Await it in a copy of the caller's context variables."""
-    return asyncio.run_coroutine_threadsafe(_contained(awaitable), _loop(owner))
+    # In a program that is patched for gevent, a thread is a greenlet, and runs only while its own hub does.
+    monkey = sys.modules.get("gevent.monkey")
+    hub = sys.modules["gevent"].get_hub() if monkey and monkey.is_module_patched("threading") else None
+    return asyncio.run_coroutine_threadsafe(_contained(awaitable), _loop(owner, hub))
 
 
 def run(awaitable: Awaitable[_T], owner: Owner) -> _T:
@@ -42,21 +44,19 @@ async def _contained(awaitable: Awaitable[_T]) -> _T:
         raise RuntimeError(f"It ended with {error!r}.") from error
 
 
-def _loop(owner: Owner) -> asyncio.AbstractEventLoop:
-    key = (os.getpid(), owner)
-    if key not in _loops:
-        loop = asyncio.new_event_loop()
-        if _loops.setdefault(key, loop) is loop:
-            pool.in_background(f"{owner}-loop", partial(_run_for_good, loop, owner))
-        else:
-            loop.close()
-    return _loops[key]
+@once
+def _loop(owner: Owner, hub: object) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    pool.in_background(f"{owner}-loop", partial(_run_for_good, loop, owner))
+    return loop
 
 
 def _run_for_good(loop: asyncio.AbstractEventLoop, owner: Owner) -> None:
     greenlet = sys.modules.get("greenlet")
     if greenlet and greenlet.getcurrent().parent:
         _hide_from_other_greenlets(greenlet)
+        # A greenlet outlives a fork, and would take the parent's wake-ups there. So it leaves for good.
+        os.register_at_fork(after_in_child=partial(loop.call_soon_threadsafe, greenlet.getcurrent().parent.switch))
     asyncio.set_event_loop(loop)
     with cores.member() if owner == "models" else nullcontext():
         while True:

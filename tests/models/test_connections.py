@@ -14,13 +14,13 @@ from contextlib import ExitStack, suppress
 import pytest
 import trustme
 
-from fleet.models.apis import CHAT, wire
+from fleet.models.apis import CHAT, sockets, wire
 from fleet.models.apis.transport import Transport
 from fleet.models.endpoints import Provider
 from fleet.models.errors import Refused, TryLater
 from fleet.settings.models import Endpoint
 from fleet.testing.endpoint import Http, ScriptedEndpoint
-from fleet.threads import loops
+from fleet.threads import loops, pool
 from fleet.threads.interrupts import Interrupter, Revoked
 from tests.models.rig import delta, events
 from tests.support.waiting import wait_until
@@ -221,6 +221,53 @@ def test_a_server_that_hangs_up_on_tls_is_tried_later(listen):
         post(listen(lambda connection: connection.recv(65536)), b"{}", "https")
 
 
+def test_a_server_that_never_pauses_does_not_keep_the_loop():
+    async def read_while_others_run():
+        near, far = socket.socketpair()
+        with near, far:
+            near.setblocking(False)
+            far.sendall(b"ready")
+            asyncio.get_running_loop().call_soon(others.append, "ran")
+            return await sockets._Socket(near).receive(), list(others)
+
+    others = []
+    assert loops.run(read_while_others_run(), "models") == (b"ready", ["ran"])
+
+
+def test_hanging_up_reaches_the_server_though_a_fork_has_the_socket_too():
+    near, far = socket.socketpair()
+    with near.dup(), far:
+        loops.run(sockets._Socket(near).aclose(), "models")
+        assert far.recv(1, socket.MSG_DONTWAIT) == b""
+
+
+def test_a_connection_that_fails_after_its_call_has_ended_is_no_error(monkeypatch, caplog):
+    given_up, tries = threading.Event(), []
+    monkeypatch.setattr(sockets, "start", lambda connect: tries.append(pool.start(connect)) or tries[-1])
+    monkeypatch.setattr(socket, "create_connection", lambda *_: given_up.wait(60) and int("refused"))
+
+    async def give_up():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.01):
+                await sockets.Backend().connect_tcp("127.0.0.1", 1)
+
+    loops.run(give_up(), "models")
+    given_up.set()
+    assert isinstance(tries[0].exception(60), ValueError) and not caplog.records
+
+
+@pytest.mark.parametrize("why", ["age", "close"])
+def test_an_idle_connection_is_closed(rig, monkeypatch, why):
+    made, connect = [], socket.create_connection
+    monkeypatch.setattr(wire, "KEEP_ALIVE_SECONDS", 0 if why == "age" else 60)
+    monkeypatch.setattr(socket, "create_connection", lambda *given: made.append(connect(*given)) or made[-1])
+    model = rig("done")
+    model.ask()
+    assert made[0].fileno() != -1
+    (model.ask if why == "age" else model.gateway.close)()
+    wait_until(lambda: made[0].fileno() == -1)
+
+
 def test_closing_the_gateway_does_not_cost_a_call_its_reply(rig):
     model = rig(lambda _: model.gateway.close() or "done")
     assert model.ask().text == "done"
@@ -296,7 +343,42 @@ def hang_once(host, port, *rest):
 socket.getaddrinfo = hang_once
 while not hung.is_set():
     with contextlib.suppress(TryLater):
-        sys.exit(ask(gateway(limits={"model_timeout": 0.2})))
+        ask(gateway(limits={"model_timeout": 0.2}))
+print(ask(gateway()))
+""",
+    "could not start a thread at first": """
+import contextlib, threading, warnings
+from unittest import mock
+warnings.filterwarnings("ignore", "coroutine .* was never awaited")
+kept = gateway()
+with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError), contextlib.suppress(RuntimeError):
+    sys.exit(ask(kept))
+print(ask(kept))
+""",
+    "forks while its threads change cores": """
+import os, signal
+from fleet.threads import cores
+with cores._lock():
+    if not os.fork():
+        signal.alarm(60)
+        print(ask(gateway()), flush=True)
+        os._exit(0)
+os.wait()
+""",
+    "forks under gevent": """
+import os, gevent.os
+kept, (ended, end) = gateway(), os.pipe()
+ask(kept)
+if not os.fork():
+    os.close(end)
+    gevent.os.make_nonblocking(ended)
+    gevent.os.nb_read(ended, 1)
+    os._exit(0)
+print(*{ask(kept) for _ in range(100)})
+""",
+    "first asks from gevent's pool of threads": """
+import gevent
+gevent.get_hub().threadpool.apply(lambda: ask(gateway()))
 print(ask(gateway()))
 """,
     "is patched for gevent": """
