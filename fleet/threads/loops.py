@@ -21,10 +21,7 @@ Owner = Literal["models", "mcp", "users"]
 
 def start(awaitable: Awaitable[_T], owner: Owner) -> Future[_T]:
     """Await it in a copy of the caller's context variables."""
-    # In a program that is patched for gevent, a thread is a greenlet, and runs only while its own hub does.
-    monkey = sys.modules.get("gevent.monkey")
-    hub = sys.modules["gevent"].get_hub() if monkey and monkey.is_module_patched("threading") else None
-    return asyncio.run_coroutine_threadsafe(_contained(awaitable), _loop(owner, hub))
+    return asyncio.run_coroutine_threadsafe(_contained(awaitable), _loop(owner, pool.gevent_hub()))
 
 
 def run(awaitable: Awaitable[_T], owner: Owner) -> _T:

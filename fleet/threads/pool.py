@@ -2,6 +2,7 @@
 
 import contextvars
 import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -25,8 +26,14 @@ class Abandoned(TimeoutError):
     """The call passed its limit. It may still be running."""
 
 
+def gevent_hub() -> object:
+    """In a program that is patched for gevent, a thread is a greenlet, and runs only while its own hub does."""
+    monkey = sys.modules.get("gevent.monkey")
+    return sys.modules["gevent"].get_hub() if monkey and monkey.is_module_patched("threading") else None
+
+
 @cache
-def _idle(pid: int, is_step: bool) -> "list[SimpleQueue[Callable[[], None]]]":
+def _idle(pid: int, hub: object, is_step: bool) -> "list[SimpleQueue[Callable[[], None]]]":
     """The inboxes of the threads that have no work. Threads do not survive a fork."""
     return []
 
@@ -37,7 +44,7 @@ def start(function: Callable[[], _T], *, is_step: bool = False) -> Future[_T]:
     future.set_running_or_notify_cancel()  # It cannot be cancelled.
     work = partial(_settle, future, partial(contextvars.copy_context().run, function))
     try:
-        _idle(os.getpid(), is_step).pop().put(work)
+        _idle(os.getpid(), gevent_hub(), is_step).pop().put(work)
     except IndexError:
         inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         inbox.put(work)
@@ -56,7 +63,7 @@ def in_background(name: str, function: Callable[[], object]) -> None:
 
 
 def _serve(inbox: "SimpleQueue[Callable[[], None]]", is_step: bool) -> None:
-    idle = _idle(os.getpid(), is_step)
+    idle = _idle(os.getpid(), gevent_hub(), is_step)
     with cores.member() if is_step else nullcontext():
         while True:
             try:
