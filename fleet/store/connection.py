@@ -35,6 +35,8 @@ _WRAPPED = re.compile(
 _FORBIDDEN = re.compile(r"has no permissions|No permissions|user executing the script|ACL failure")
 # From a proxy that hides its shards, but not their limits.
 _SHARDED = re.compile(r"hash to the same slot|non local key")
+# A pool needs it up to redis-py 5.2, and warns of it after.
+_COMMAND_NAME = ["EVALSHA"] if redis.VERSION[:2] < (5, 3) else []
 
 
 class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
@@ -50,6 +52,21 @@ class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
         wrapped = _WRAPPED.match(response)
         error: Exception = cls.parse_error(wrapped[1]) if wrapped else super().parse_error(response)
         return error
+
+
+class _Client(redis.Redis):
+    def execute_command(self, *words: Any, **options: Any) -> Any:
+        """Most of a task's commands are scripts, whose replies need none of redis-py's costly layers."""
+        if words[0] == "EVALSHA":
+            connection = self.connection_pool.get_connection(*_COMMAND_NAME)
+            try:
+                connection.send_command(*words)
+                return connection.read_response()
+            except NotPrimary:  # it has not run, and the usual way tries a new connection
+                connection.disconnect()
+            finally:
+                self.connection_pool.release(connection)
+        return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
 
 
 class _NoPool(redis.ConnectionPool):
@@ -77,7 +94,7 @@ def connect(url: str | None, *, connections: int) -> redis.Redis:
     except (TypeError, redis.RedisError) as error:
         hint = "The ssl_ options need rediss://" if "ssl_" in url and not url.startswith("rediss") else "Correct it"
         raise SettingsError(f"The URL of {without_password(url)} has a wrong option: {error}. {hint}.") from None
-    return redis.Redis(connection_pool=pool)
+    return _Client(connection_pool=pool)
 
 
 def full_warning(client: redis.Redis, url: str) -> str | None:

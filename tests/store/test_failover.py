@@ -95,7 +95,8 @@ def test_a_refusal_that_kombu_will_retry_is_one_line(caplog):
     ],
     ids=["command", "script", "transaction", "pipeline"],
 )
-def test_a_write_that_the_old_primary_refuses_is_made_once_on_the_new_one(managed, write):
+def test_a_write_that_the_old_primary_refuses_is_made_once_on_the_new_one(managed, write, monkeypatch):
+    monkeypatch.setattr("fleet.store.primary._CONFIRMED_SECONDS", 1000)  # or it may ask for the role, and leave in time
     client = connect(managed.url, connections=1)
     managed.wait_for_replica()
     assert write(client) == 1

@@ -11,7 +11,7 @@ from celery.app.annotations import prepare as prepare_annotations
 from celery.app.control import Control
 from celery.app.log import Logging
 from celery.loaders.base import BaseLoader
-from kombu import Exchange, Queue
+from kombu import Exchange, Producer, Queue
 from kombu.pools import ProducerPool
 from redis import Redis
 
@@ -31,6 +31,12 @@ PUBLISHERS = 2
 class _NoConfigModule(BaseLoader):  # type: ignore[misc]
     def read_configuration(self, env: str = "") -> dict[str, Any]:
         return {}
+
+
+class _Producer(Producer):  # type: ignore[misc]
+    def maybe_declare(self, entity: Any, *args: Any, **options: Any) -> Any:
+        """For each message, kombu copies the queue twice before it finds that it is declared."""
+        return hash(entity) not in self.connection.declared_entities and super().maybe_declare(entity, *args, **options)
 
 
 class _OwnProducers(AMQP):  # type: ignore[misc]
@@ -113,7 +119,7 @@ class FleetCelery(Celery):  # type: ignore[misc]
 
     def _make_pools(self) -> tuple[Any, Any]:
         connections = _fair(self.connection_for_write().Pool(self.conf.broker_pool_limit))
-        return connections, _fair(ProducerPool(connections, limit=connections.limit))
+        return connections, _fair(ProducerPool(connections, limit=connections.limit, Producer=_Producer))
 
     @property
     def pool(self) -> Any:
