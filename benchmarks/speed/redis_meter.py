@@ -15,8 +15,9 @@ def redis_cpu_seconds(server):
 
 def redis_data_bytes(server):
     """Without the buffers of connections and of the append-only file, which come and go."""
-    memory = server.client.info("memory")
-    return memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"]
+    # INFO's own figure for the connections lags, and so misses a large reply that is on its way out.
+    memory, clients = server.client.pipeline().info("memory").client_list().execute()
+    return memory["used_memory"] - sum(int(client["tot-mem"]) for client in clients) - memory["mem_aof_buffer"]
 
 
 @contextmanager
