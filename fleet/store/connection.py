@@ -58,7 +58,7 @@ class _Client(redis.Redis):
     def execute_command(self, *words: Any, **options: Any) -> Any:
         """Most of a task's commands are scripts, whose replies need none of redis-py's costly layers."""
         if words[0] == "EVALSHA":
-            connection = self.connection_pool.get_connection(*_COMMAND_NAME)
+            connection: Any = self.connection_pool.get_connection(*_COMMAND_NAME)
             try:
                 connection.send_command(*words)
                 return connection.read_response()

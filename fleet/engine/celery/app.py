@@ -34,9 +34,10 @@ class _NoConfigModule(BaseLoader):  # type: ignore[misc]
 
 
 class _Producer(Producer):  # type: ignore[misc]
-    def maybe_declare(self, entity: Any, *args: Any, **options: Any) -> Any:
-        """For each message, kombu copies the queue twice before it finds that it is declared."""
-        return hash(entity) not in self.connection.declared_entities and super().maybe_declare(entity, *args, **options)
+    def maybe_declare(self, entity: Any, **_: Any) -> Any:
+        """With no retry of its own, after which the message would go to the closed channel."""
+        # For each message, kombu would copy the queue twice before it looked.
+        return hash(entity) not in self.connection.declared_entities and super().maybe_declare(entity)
 
 
 class _OwnProducers(AMQP):  # type: ignore[misc]

@@ -26,7 +26,8 @@ class _Dispatcher(EventDispatcher):  # type: ignore[misc]
 
     def publish(self, type: str, fields: dict[str, Any], producer: Any, **options: Any) -> None:
         if not self._held_back(type, fields):
-            super().publish(type, fields, producer, **options)
+            # Celery 5.4 would try again for as long as the broker is away, inside a client's `submit`.
+            super().publish(type, fields, producer, **options | {"retry": False})
 
     def send_batch(self) -> None:
         if batch := self.app.events.batch:
