@@ -366,15 +366,20 @@ with cores._lock():
 os.wait()
 """,
     "forks under gevent": """
-import os, gevent.os
-kept, (ended, end) = gateway(), os.pipe()
+import asyncio, os, gevent
+from fleet.threads import loops
+kept, ran_in = gateway(), []
+async def tick():
+    while True:
+        ran_in.append(os.getpid())
+        await asyncio.sleep(0.01)
+loops.start(tick(), "models")
 ask(kept)
 if not os.fork():
-    os.close(end)
-    gevent.os.make_nonblocking(ended)
-    gevent.os.nb_read(ended, 1)
-    os._exit(0)
-print(*{ask(kept) for _ in range(100)})
+    gevent.sleep(0.2)  # its parent's loop would tick meanwhile, and take the parent's wake-ups
+    os._exit(ran_in.count(os.getpid()) > 1)  # one may have been due already
+assert os.wait()[1] == 0
+print(ask(kept))
 """,
     "first asks from gevent's pool of threads": """
 import gevent
