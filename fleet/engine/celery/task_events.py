@@ -27,7 +27,8 @@ class _Dispatcher(EventDispatcher):  # type: ignore[misc]
     def publish(self, type: str, fields: dict[str, Any], producer: Any, **options: Any) -> None:
         if not self._held_back(type, fields):
             # Celery 5.4 would try again for as long as the broker is away, inside a client's `submit`.
-            super().publish(type, fields, producer, **options | {"retry": False})
+            options["retry_policy"] = self.app.conf.task_publish_retry_policy
+            super().publish(type, fields, producer, **options)
 
     def send_batch(self) -> None:
         if batch := self.app.events.batch:

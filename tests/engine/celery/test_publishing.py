@@ -1,4 +1,4 @@
-"""A broker that fails while a group of messages is being sent."""
+"""A broker that fails while messages and their events are being sent."""
 
 from contextlib import closing
 
@@ -44,11 +44,28 @@ def test_a_sender_does_not_wait_out_an_outage_that_starts_between_a_message_and_
     assert server.client.llen(QUEUE) == before + 3
 
 
-def test_a_connection_that_breaks_while_a_queue_is_declared_loses_no_message(app, server, monkeypatch):
-    def break_once(*_):
+@pytest.fixture
+def break_once(monkeypatch):
+    def reset(*_, **__):
         monkeypatch.undo()
         raise redis.ConnectionError("reset")
 
-    monkeypatch.setattr(Channel, "_queue_bind", break_once)
+    return lambda method: monkeypatch.setattr(Channel, method, reset)
+
+
+def published(server):
+    return server.client.info("commandstats").get("cmdstat_publish", {}).get("calls", 0)
+
+
+@pytest.mark.parametrize("method", ["_queue_bind", "_put", "_put_fanout"], ids=["declaring", "message", "event"])
+def test_a_connection_that_breaks_once_loses_no_message_and_no_event(app, server, break_once, method):
+    break_once(method)
     canvas.send_steps(app, GROUP)
-    assert server.client.llen(QUEUE) == 3
+    assert (server.client.llen(QUEUE), published(server)) == (3, 3)
+
+
+def test_a_heartbeat_renews_its_broken_connection(app, server, break_once):
+    with app.connection_for_write() as connection:
+        break_once("_put_fanout")
+        app.events.Dispatcher(connection).send("worker-heartbeat", retry=True)
+    assert published(server) == 1
