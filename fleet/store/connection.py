@@ -57,16 +57,18 @@ class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
 class _Client(redis.Redis):
     def execute_command(self, *words: Any, **options: Any) -> Any:
         """Most of a task's commands are scripts, whose replies need none of redis-py's costly layers."""
-        if words[0] == "EVALSHA":
-            connection: Any = self.connection_pool.get_connection(*_COMMAND_NAME)
-            try:
-                connection.send_command(*words)
-                return connection.read_response()
-            except NotPrimary:  # it has not run, and the usual way tries a new connection
-                connection.disconnect()
-            finally:
-                self.connection_pool.release(connection)
-        return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
+        if words[0] != "EVALSHA":
+            return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
+        connection: Any = self.connection_pool.get_connection(*_COMMAND_NAME)
+        try:
+            connection.send_command(*words)
+            return connection.read_response()
+        except NotPrimary:  # it has not run
+            connection.disconnect()
+            connection.send_command(*words)
+            return connection.read_response()
+        finally:
+            self.connection_pool.release(connection)
 
 
 class _NoPool(redis.ConnectionPool):

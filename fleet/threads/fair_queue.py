@@ -30,11 +30,11 @@ class FairQueue:
                 self.queue.append(item)
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        hand, served = place = list[Any](), threading.Lock()
+        served.acquire()
         with self.mutex:
             if self.queue:
                 return self.queue.pop()
-            hand, served = place = list[Any](), threading.Lock()
-            served.acquire()
             self._line.append(place)
         try:
             if not served.acquire(timeout=0 if not block else -1 if timeout is None else timeout):
