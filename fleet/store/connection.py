@@ -60,13 +60,13 @@ class _Client(redis.Redis):
         if words[0] != "EVALSHA":
             return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
         connection: Any = self.connection_pool.get_connection(*_COMMAND_NAME)
+
+        def ask() -> Any:
+            connection.send_command(*words)
+            return connection.read_response()
+
         try:
-            connection.send_command(*words)
-            return connection.read_response()
-        except NotPrimary:  # it has not run
-            connection.disconnect()
-            connection.send_command(*words)
-            return connection.read_response()
+            return connection.retry.call_with_retry(ask, lambda _: connection.disconnect())
         finally:
             self.connection_pool.release(connection)
 

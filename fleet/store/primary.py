@@ -144,7 +144,11 @@ class PrimaryPool(redis.BlockingConnectionPool):
 
             options["connection_class"] = Located
         # No other fault is retried, since the command may have run.
-        once_more = {"retry": Retry(NoBackoff(), 1, (NotPrimary,)), "retry_on_error": [NotPrimary]}
+        once_more = {
+            "retry": Retry(NoBackoff(), 1, (NotPrimary,)),
+            "retry_on_error": [NotPrimary],
+            "retry_on_timeout": False,
+        }
         super().__init__(**options | once_more, queue_class=FairQueue, redis_connect_func=primary.greet)  # type: ignore[no-untyped-call]
 
     def get_connection(self, *arguments: Any, **options: Any) -> Any:

@@ -1,10 +1,12 @@
 """A Redis that Fleet cannot use is refused with its remedy."""
 
 import pytest
+import redis
 
 from fleet import Fleet
 from fleet.doctor import examine
 from fleet.errors import SettingsError
+from fleet.store.connection import connect
 from tests.support.cluster import Cluster, plan_of
 from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import wait_until
@@ -64,3 +66,13 @@ def test_the_acl_that_is_recommended_is_enough_and_doctor_misses_its_channels(tm
         assert server.client.acl_log() == []
         user_url(server, *DOCUMENTED, "resetchannels")
         assert any("need channels" in each.text for each in examine(cluster.fleet, probe=False))
+
+
+def test_a_command_that_timed_out_is_not_sent_again_whatever_the_url_says(tmp_path):
+    with RedisServer(tmp_path) as server:
+        client = connect(f"{server.url}?socket_timeout=2&retry_on_timeout=true", connections=1)
+        client.ping()
+        opened = server.client.info("stats")["total_connections_received"]
+        with pytest.raises(redis.TimeoutError):
+            client.blpop("empty")
+        assert server.client.info("stats")["total_connections_received"] == opened
