@@ -13,7 +13,7 @@ from fleet.files.store import FileStore
 from fleet.models.endpoints import Redactor
 from fleet.observe.alerts import Alerts
 from fleet.settings import Role, Settings
-from fleet.store.connection import connect
+from fleet.store.connection import connect, share_trips
 from fleet.store.keys import Keys
 from fleet.store.overview import Overview
 from fleet.store.run_store import RunStore
@@ -92,6 +92,7 @@ def worker_parts(
     client: ClientParts, templates: Sequence["Template"], *, may_add_call: Callable[[str, str], bool] = lambda *_: True
 ) -> WorkerParts:
     settings = client.settings
+    share_trips(client.redis)
     # A connection of its own, so that renewing never waits behind the steps.
     renewals = Scripts(connect(settings.redis_url, connections=1), client.keys, settings.lane)
     leases = Leases(renewals, client.dispatcher.send, lease_seconds=settings.worker.lease_seconds)

@@ -13,6 +13,8 @@ from fleet.errors import RedisUnavailable, SettingsError
 from fleet.store.primary import NotPrimary, PrimaryPool, cluster_refusal
 from fleet.store.redis_url import read_url
 from fleet.store.redis_url import without_password as without_password
+from fleet.store.trips import SharedTrips, send_alone
+from fleet.threads.once import PerProcess
 
 CONNECT_SECONDS = 2
 REPLY_SECONDS = 10
@@ -35,8 +37,6 @@ _WRAPPED = re.compile(
 _FORBIDDEN = re.compile(r"has no permissions|No permissions|user executing the script|ACL failure")
 # From a proxy that hides its shards, but not their limits.
 _SHARDED = re.compile(r"hash to the same slot|non local key")
-# A pool needs it up to redis-py 5.2, and warns of it after.
-_COMMAND_NAME = ["EVALSHA"] if redis.VERSION[:2] < (5, 3) else []
 
 
 class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
@@ -55,20 +55,18 @@ class _Parser(DefaultParser):  # type: ignore[misc, valid-type]
 
 
 class _Client(redis.Redis):
+    trips: PerProcess[SharedTrips] | None = None
+
     def execute_command(self, *words: Any, **options: Any) -> Any:
         """Most of a task's commands are scripts, whose replies need none of redis-py's costly layers."""
         if words[0] != "EVALSHA":
             return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
-        connection: Any = self.connection_pool.get_connection(*_COMMAND_NAME)
+        return (self.trips().send if self.trips else send_alone)(self.connection_pool, words)
 
-        def ask() -> Any:
-            connection.send_command(*words)
-            return connection.read_response()
 
-        try:
-            return connection.retry.call_with_retry(ask, lambda _: connection.disconnect())
-        finally:
-            self.connection_pool.release(connection)
+def share_trips(client: Any) -> None:
+    """For workers, which try again after any fault. In a host, one request's timeout must not fail another."""
+    client.trips = PerProcess(SharedTrips)
 
 
 class _NoPool(redis.ConnectionPool):
