@@ -1,8 +1,11 @@
 """The values of a run's journal. Each is JSON, and all but the short ones are compressed."""
 
 import zlib
+from functools import lru_cache
 
 _LEAST_PACKED_BYTES = 500
+# Every task stores its role's instructions and tools, so values of their size are remembered.
+_MOST_REMEMBERED_BYTES = 10_000
 # How zlib's streams begin, and no JSON does.
 _PACKED = b"x"
 # What most entries say, which is most of a short one. It is part of the stored format, so it never changes.
@@ -21,6 +24,11 @@ _USUAL = (
 def pack(plain: bytes) -> bytes:
     if len(plain) < _LEAST_PACKED_BYTES:
         return plain
+    return _packed(plain) if len(plain) <= _MOST_REMEMBERED_BYTES else _packed.__wrapped__(plain)
+
+
+@lru_cache(maxsize=64)
+def _packed(plain: bytes) -> bytes:
     packer = zlib.compressobj(zdict=_USUAL)
     return packer.compress(plain) + packer.flush()
 

@@ -17,7 +17,9 @@ def render(name: str, /, **values: Any) -> str:
 
 @once
 def _template(name: str) -> "Template":
-    return _environment().get_template(f"{name}.md")
+    template = _environment().get_template(f"{name}.md")
+    template.globals = dict(template.globals)  # each rendering copies them, which is slow for Jinja's ChainMap
+    return template
 
 
 @once
