@@ -32,10 +32,10 @@ class Dispatcher:
 
         self._sending[id(outcome)] = [f"{message['run_id']}/{message['step']}" for message in outcome.messages]
         try:
-            # Counting a relay here saves it a trip. Only the last of the final chord is left to a worker.
+            # Counting a last relay here saves it a trip. Only that of the final chord is left to a worker.
             joins = [each for each in outcome.messages if "relay" in each and each["step"] != MERGE_STEP]
-            for relay in (*outcome.relays, *(each["relay"] for each in joins)):
-                canvas.count_relay(self.app(), relay)
+            for join in joins:
+                canvas.count_relay(self.app(), join["relay"])
             canvas.send_steps(self.app(), [each for each in outcome.messages if each not in joins])
         except Exception as error:
             log.warning("Could not reach the broker (%s). The workers will send these messages again.", error)

@@ -71,6 +71,8 @@ class LeasedStep:
         self.observers: list[Observer] = []
         self.store = StepStore(self._apply)
         self.journal = Journal(self.state, claimed["journal"], self.store)
+        # Whether the run had any when this task was claimed.
+        self.had_files = claimed.get("has_files", True)
         self._attempt = self.state.attempts
         self._sent_inputs = claimed.get("inputs")
         self._lines: Counter[str] = Counter()

@@ -39,7 +39,7 @@ class RunStore:
 
     def _run(self, operation: str, **arguments: Any) -> Outcome:
         outcome = self._scripts.run(operation, **arguments)
-        if outcome.messages or outcome.relays:
+        if outcome.messages:
             self._send(outcome)
         if outcome.declined:
             raise Declined(outcome.declined)

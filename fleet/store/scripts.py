@@ -33,7 +33,6 @@ class Outcome:
     value: Any
     # What the caller must now hand to Celery. The record already counts it as sent.
     messages: list[dict[str, Any]]
-    relays: list[dict[str, Any]]
     declined: str | None
     # What JSON cannot hold.
     attached: Sequence[bytes] = ()
@@ -88,4 +87,4 @@ class Scripts:
             raise archived(arguments["run_id"])
         if declined == "newer":
             raise newer_format(arguments["run_id"])
-        return Outcome(answer.get("value"), list(answer["messages"]), list(answer["relays"]), declined, attached)
+        return Outcome(answer.get("value"), list(answer["messages"]), declined, attached)

@@ -56,6 +56,8 @@ class Assignment:
     is_report: bool = False
     # Gives the workspace's files, for a task that can read them.
     list_files: Callable[[], str] | None = None
+    # Known from its claim, so its first brief need not ask.
+    starts_without_files: bool = False
     failed_program: FailedProgram | None = None
     # What follows the brief, for an agent that has one item of a for_each task. `check_value` then judges its answer.
     item: str = ""
@@ -84,7 +86,8 @@ def do_task(step: Step, job: Assignment) -> Done:
     elif task.run_code_from:
         drafter = run_code(step, dispatcher, task.run_code_from, job.inputs)
     else:
-        system, brief = system_prompt(role, job.tools, is_report=job.is_report), _brief(job, fitted, job.tools)
+        system = system_prompt(role, job.tools, is_report=job.is_report)
+        brief = _brief(job, fitted, job.tools, has_no_files=job.starts_without_files)
         # What all the items share goes in the system message, which providers cache.
         messages = conversation(f"{system}\n\n{brief}", job.item) if job.item else conversation(system, brief)
         request = Request(role=role, purpose="work", messages=messages, schema=task.output_schema)
@@ -144,18 +147,19 @@ def _dispatcher(
     )
 
 
-def _brief(job: Assignment, fitted: Fitted, tools: Collection[str]) -> str:
-    path = None
+def _brief(job: Assignment, fitted: Fitted, tools: Collection[str], *, has_no_files: bool = False) -> str:
+    path, listing = None, ""
     if fitted.references and "run_python" in tools:
         path = job.context.workspace.provide(ALL_INPUTS, fitted.references[ALL_INPUTS].encode())
-    can_read = not _READING_TOOLS.isdisjoint(tools)
+    if job.list_files and not _READING_TOOLS.isdisjoint(tools):
+        listing = ("" if has_no_files else job.list_files()) or "There are no files."
     return render_brief(
         job.goal,
         job.task,
         fitted,
         inputs_path=path,
         memory=job.memory,
-        listing=(job.list_files() or "There are no files.") if job.list_files and can_read else "",
+        listing=listing,
         failed_program=job.failed_program,
     )
 

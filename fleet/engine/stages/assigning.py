@@ -86,6 +86,7 @@ def assignment(step: LeasedStep, task: Task, role: Role) -> Assignment:
         check_value=output_check(step) if is_typed_report else task_check(step, task),
         is_report=is_report,
         list_files=partial(task_listing, folder) if tools.keys() & _WORKSPACE_TOOLS and not step.items else None,
+        starts_without_files=not step.had_files and request.workspace is None,
         failed_program=rewriting.failed_program(step, task),
     )
 

@@ -7,6 +7,12 @@ local function chord_key(chord_id, suffix)
   return prefix .. ':chord:' .. chord_id .. suffix
 end
 
+-- All but a chord's last relay are counted here, as Celery's backend stores a member: see engine/celery/chords.py.
+local function count_relay(step, index)
+  if not step.chord_id then return end
+  redis.call('ZADD', chord_key(step.chord_id, '.j'), index, '[1, "' .. index .. '", "SUCCESS", null]')
+end
+
 local function delete_chord(chord_id)
   local names = {}
   for index, suffix in ipairs(CHORD_KEYS) do names[index] = chord_key(chord_id, suffix) end
@@ -98,7 +104,7 @@ local function arrive(run, step, index, dependency)
   end
   touch(run, step)
   if step.remaining > 0 then
-    relays[#relays + 1] = relay(run, step, index)
+    count_relay(step, index)
     return false
   end
   step.last_relay = step.chord_id and index
@@ -136,7 +142,7 @@ local function wire(run, step, wiring)
     local dependency = get_step(run, id)
     if dependency.phase ~= 'done' then
       table.insert(edges_from(run, id), {step.id, position - 1, step.wired})
-      run.changed_edges[id] = true
+      run.changed_edges[id] = run.edges[id]
     elseif arrive(run, step, position - 1, dependency) then
       propagate(run, step)
     end
@@ -164,13 +170,15 @@ local function apply_change(run, change, by)
     run.steps[id], run.changed_steps[id] = nil, nil
     for _, part in ipairs({'steps', 'specs', 'joins'}) do redis.call('HDEL', key(run, part), id) end
   end
+  local specs = {}
   for _, task in ipairs(change.tasks) do
     local step = start_epoch(run, task.id, 'task', task.role, task.keep_journal)
     step.single_try, step.proposer = task.single_try, step.proposer or task.proposer or (step.epoch == 1 and by or nil)
     if task.restart then step.restarts = (step.restarts or 0) + 1 end
-    redis.call('HSET', key(run, 'specs'), task.id, task.spec)
+    specs[task.id] = task.spec
     if task.outcome then record_outcome(run, step, task.outcome) end
   end
+  set_fields(run, 'specs', specs)
   for flag, ids in pairs({publishes = change.publishers, is_code = change.code_sources}) do
     for _, id in ipairs(ids) do
       get_step(run, id)[flag] = true

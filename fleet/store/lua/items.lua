@@ -102,7 +102,7 @@ local function end_call(run, call, outcome, answers)
   if task.remaining == 0 then
     task.last_relay = task.chord_id and call.number - 1
     make_ready(run, task)
-  elseif task.chord_id then
-    relays[#relays + 1] = relay(run, task, call.number - 1)
+  else
+    count_relay(task, call.number - 1)
   end
 end

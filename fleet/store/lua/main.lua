@@ -24,7 +24,7 @@ for _, role in ipairs(roles) do pump(role) end
 for _, each in pairs(opened) do
   if each.changed then save(each) end
 end
-local answer = cjson.encode({value = value, refused = refused, messages = messages, relays = relays})
+local answer = cjson.encode({value = value, refused = refused, messages = messages})
 if #attached == 0 then return answer end
 table.insert(attached, 1, answer)
 return attached

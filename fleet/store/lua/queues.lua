@@ -9,7 +9,7 @@ local WINDOW = 16
 local MOST_FREE_SLOTS = 256
 local MOVING = {held = true, queued = true, sent = true, leased = true}
 
-local messages, relays, to_pump = {}, {}, {}
+local messages, to_pump = {}, {}
 
 local function queue_key(in_lane, role, part)
   return prefix .. ':lane:' .. in_lane .. ':queue:' .. role .. ':' .. part
@@ -79,18 +79,15 @@ local function set_status(run, step, status, text)
   end
 end
 
-local function relay(run, step, index)
-  return {run_id = run.id, step = step.id, index = index, join = redis.call('HGET', key(run, 'joins'), step.id)}
-end
-
 -- A join is sent by releasing its last relay, once. After that its chord is spent, and it is sent directly.
 local function send(run, step)
   move(run, step, 'sent')
   step.sent_at = now
   redis.call('ZADD', queue_key(lane, step.role, 'sent'), now_text, member(run, step))
-  messages[#messages + 1] = {
-    run_id = run.id, step = step.id, role = step.role, relay = step.last_relay and relay(run, step, step.last_relay),
+  local relay = step.last_relay and {
+    run_id = run.id, step = step.id, index = step.last_relay, join = redis.call('HGET', key(run, 'joins'), step.id),
   }
+  messages[#messages + 1] = {run_id = run.id, step = step.id, role = step.role, relay = relay}
   step.by_relay, step.last_relay = step.last_relay and true, nil
 end
 

@@ -39,7 +39,7 @@ local function open_run(id)
 end
 
 local function get_step(run, id)
-  if not run.steps[id] then
+  if not run.steps[id] and not run.is_new then
     local stored = redis.call('HGET', key(run, 'steps'), id)
     run.steps[id] = stored and cjson.decode(stored) or nil
   end
@@ -61,7 +61,7 @@ end
 -- Each edge is {dependent's id, position among its dependencies, the plan version that wired it}.
 local function edges_from(run, id)
   if not run.edges[id] then
-    run.edges[id] = cjson.decode(redis.call('HGET', key(run, 'edges'), id) or '[]')
+    run.edges[id] = run.is_new and {} or cjson.decode(redis.call('HGET', key(run, 'edges'), id) or '[]')
   end
   return run.edges[id]
 end
@@ -98,8 +98,13 @@ local function index_run(run, status, listed)
   end
 end
 
--- `words` are fields and values. Lua can pass only some thousands at once.
-local function set_fields(run, part, words)
+-- Tables are stored as JSON. Lua can pass only some thousands of words at once.
+local function set_fields(run, part, fields)
+  local words = {}
+  for field, value in pairs(fields) do
+    words[#words + 1] = field
+    words[#words + 1] = type(value) == 'table' and cjson.encode(value) or value
+  end
   for first = 1, #words, 1000 do
     redis.call('HSET', key(run, part), unpack(words, first, math.min(first + 999, #words)))
   end
@@ -115,23 +120,15 @@ local function save(run)
     state.status = status
     emit(run, {type = 'run', status = status, text = state.error})
   end
-  local steps = {}
   for id, step in pairs(run.changed_steps) do
     if step.parent and step.phase == 'done' then
       redis.call('HSET', key(run, 'calls'), id, cjson.encode(step))
       redis.call('HDEL', key(run, 'steps'), id)
-    else
-      steps[#steps + 1] = id
-      steps[#steps + 1] = cjson.encode(step)
+      run.changed_steps[id] = nil
     end
   end
-  set_fields(run, 'steps', steps)
-  local edges = {}
-  for id in pairs(run.changed_edges) do
-    edges[#edges + 1] = id
-    edges[#edges + 1] = cjson.encode(run.edges[id])
-  end
-  set_fields(run, 'edges', edges)
+  set_fields(run, 'steps', run.changed_steps)
+  set_fields(run, 'edges', run.changed_edges)
   state.revision = state.revision + 1
   redis.call('HSET', key(run, 'record'), 'state', cjson.encode(state))
 end

@@ -81,8 +81,8 @@ function operations.create(run)
     state[counter] = 0
   end
   run = hold_open(args.run_id, state, FORMAT)
-  redis.call('HSET', key(run, 'record'), 'format', FORMAT)
-  for field, value in pairs(args.fields) do redis.call('HSET', key(run, 'record'), field, value) end
+  run.is_new, args.fields.format = true, FORMAT
+  set_fields(run, 'record', args.fields)
   index_run(run, 'all', true)
   start_deadline(run, args.seconds)
   if args.change then apply_change(run, args.change) else make_ready(run, start_epoch(run, PLAN, 'plan', 'planner')) end

@@ -80,6 +80,7 @@ function operations.claim(run)
     spec = spec,
     inputs = spec and short_inputs(run, spec),
     format = run.format,
+    has_files = spec and redis.call('EXISTS', key(run, 'files')) == 1,
     layout = step.parent and redis.call('HGET', key(run, 'items'), step.parent .. '/layout'),
     items = step.parent and items_of(run, step),
   }

@@ -160,11 +160,10 @@ def test_a_deleted_run_leaves_no_message_in_a_queue_that_has_no_worker(redis_ser
 
 
 def test_a_run_that_is_deleted_under_its_workers_leaves_nothing(rig):
-    run = rig.submit(
-        id=rig.set_trap("counting"), plan=plan_of({"a": [], "b": {"role": "careful"}}), script=using("book")
-    )
+    run = rig.submit(id=rig.set_trap("counting"), plan=plan_of({"a": [], "b": [], "c": ["a", "b"]}))
     wait_until(lambda: rig.is_trapped(run))
     [chord] = rig.fleet.parts.redis.smembers(rig.fleet.parts.keys.run(run.id, "chords"))
+    assert rig.fleet.parts.redis.zcard(rig.fleet.parts.keys.shared("chord", f"{chord.decode()}.j")) == 1
     run.cancel()
     run.delete()
     rig.open_trap(run)
