@@ -4,9 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from fleet.frozen import Frozen
 from fleet.tables.numbers import looks_like_number, names_an_id, read_numbers
 from fleet.tables.table import shorten
 from fleet.tables.writing import cell_text
@@ -23,49 +22,10 @@ _NUMBERED = re.compile(r"(?i)(source_)?(item|ticket|order|invoice|case|customer|
 _EMPTY = "(empty)"
 
 
-class Sum(Frozen):
-    """Figures are text, so that they are stored exactly."""
-
-    column: str
-    numbers: int
-    total: str
-    mean: str
-    least: str
-    greatest: str
-
-
-class Count(Frozen):
-    value: str
+class Summary(NamedTuple):
     rows: int
-    # Of number columns, over those rows.
-    sums: dict[str, str]
-
-
-class Counts(Frozen):
-    column: str
-    # The commonest first.
-    values: list[Count]
-
-
-class Summary(Frozen):
-    rows: int
-    counts: list[Counts]
-    sums: list[Sum]
-    notes: list[str]
-
-    def markdown(self) -> str:
-        parts = [f"The table has {self.rows:,} row{'s' * (self.rows != 1)}."]
-        for counts in self.counts:
-            summed = list(counts.values[0].sums)
-            lines = [
-                [count.value, f"{count.rows:,}", f"{count.rows / self.rows:.1%}", *count.sums.values()]
-                for count in counts.values
-            ]
-            parts.append(_grid([counts.column, "rows", "share", *(f"sum of {name}" for name in summed)], lines))
-        if self.sums:
-            lines = [[s.column, f"{s.numbers:,}", s.total, s.mean, s.least, s.greatest] for s in self.sums]
-            parts.append(_grid(["column", "numbers", "sum", "mean", "least", "greatest"], lines))
-        return "\n\n".join([*parts, *map(escape, self.notes)])
+    # Empty if there is nothing to count, to sum or to note.
+    markdown: str
 
 
 def summarize(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Summary:
@@ -79,12 +39,10 @@ def summarize(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> Summ
     if beyond := list(dict.fromkeys([*counted[:-MAX_COLUMNS], *list(numbers)[:-MAX_COLUMNS]])):
         notes.append(f"Not counted here: {shorten(', '.join(beyond), 300)}.")
     by_value = dict(list(numbers.items())[-_MAX_SUMS_BY_VALUE:])
-    return Summary(
-        rows=size,
-        counts=[_count(name, cells[name], {} if name in numbers else by_value) for name in counted[-MAX_COLUMNS:]],
-        sums=[_sum(name, values) for name, values in list(numbers.items())[-MAX_COLUMNS:]],
-        notes=notes[-MAX_COLUMNS:],
-    )
+    grids = [_counts(name, cells[name], {} if name in numbers else by_value) for name in counted[-MAX_COLUMNS:]]
+    if sums := [_sum(name, values) for name, values in list(numbers.items())[-MAX_COLUMNS:]]:
+        grids.append(_grid(["column", "numbers", "sum", "mean", "least", "greatest"], sums))
+    return Summary(size, "\n\n".join([*grids, *map(escape, notes[-MAX_COLUMNS:])]))
 
 
 # A list, such as an answer's tags, counts under each of its elements.
@@ -163,7 +121,8 @@ def _elements(cell: _Cell) -> tuple[str, ...]:
     return (cell,) if isinstance(cell, str) else cell
 
 
-def _count(name: str, cells: list[_Cell], numbers: dict[str, list[Decimal | None]]) -> Counts:
+def _counts(name: str, cells: list[_Cell], numbers: dict[str, list[Decimal | None]]) -> str:
+    """A line for each value, the commonest first, with the sums of `numbers` over its rows."""
     places = defaultdict(list)
     for index, cell in enumerate(cells):
         for value in _elements(cell):
@@ -175,29 +134,19 @@ def _count(name: str, cells: list[_Cell], numbers: dict[str, list[Decimal | None
         groups.append((f"({len(rest):,} more)", list({index for _, indexes in rest for index in indexes})))
     if empty:
         groups.append((_EMPTY, empty))
-    values = [
-        Count(
-            value=shorten(value, 80),
-            rows=len(indexes),
-            sums={other: _figure(sum(column[at] or 0 for at in indexes)) for other, column in numbers.items()},
-        )
-        for value, indexes in groups
-    ]
-    return Counts(column=name, values=values)
+    lines = []
+    for value, indexes in groups:
+        sums = (_figure(sum(column[at] or 0 for at in indexes)) for column in numbers.values())
+        lines.append([value, f"{len(indexes):,}", f"{len(indexes) / len(cells):.1%}", *sums])
+    return _grid([name, "rows", "share", *(f"sum of {other}" for other in numbers)], lines)
 
 
-def _sum(name: str, cells: list[Decimal | None]) -> Sum:
+def _sum(name: str, cells: list[Decimal | None]) -> list[str]:
     values = [value for value in cells if value is not None]
     total = sum(values, Decimal())
     mean = total / len(values)
-    return Sum(
-        column=name,
-        numbers=len(values),
-        total=_figure(total),
-        mean=f"{mean:,.2f}" if abs(mean) >= 1 else f"{float(mean):.3g}",
-        least=_figure(min(values)),
-        greatest=_figure(max(values)),
-    )
+    rounded = f"{mean:,.2f}" if abs(mean) >= 1 else f"{float(mean):.3g}"
+    return [name, f"{len(values):,}", _figure(total), rounded, _figure(min(values)), _figure(max(values))]
 
 
 def _figure(value: Decimal | int) -> str:

@@ -48,6 +48,14 @@ def test_a_workbook_has_the_report_and_each_table_and_no_formula():
     assert book["report (2)"]["D2"].number_format == "0.00"
 
 
+def sums_and_notes(summary):
+    """Each summed column with its sum, and the paragraphs that are no table."""
+    blocks = summary.markdown.split("\n\n")
+    lines = [line.split(" | ") for block in blocks if block.startswith("| column |") for line in block.split("\n")[2:]]
+    sums = [(cells[0].removeprefix("| "), cells[2]) for cells in lines]
+    return sums, [block for block in blocks if block and not block.startswith("|")]
+
+
 def test_counts_and_sums_by_value():
     cells = [
         ("7", "0.1", "bug", ["a", "b"]),
@@ -56,15 +64,15 @@ def test_counts_and_sums_by_value():
         ("10", "n/a", None, []),
     ]
     columns = ["order_id", "amount", "label", "tags"]
-    assert summarize(columns, (dict(zip(columns, row, strict=True)) for row in cells)).markdown() == (
-        "The table has 4 rows.\n\n"
+    assert summarize(columns, (dict(zip(columns, row, strict=True)) for row in cells)) == (
+        4,
         "| label | rows | share | sum of amount |\n|---|--:|--:|--:|\n"
         "| bug | 2 | 50.0% | 0.3 |\n| a\\|b | 1 | 25.0% | 1,000.5 |\n| (empty) | 1 | 25.0% | 0 |\n\n"
         "| tags | rows | share | sum of amount |\n|---|--:|--:|--:|\n"
         "| a | 2 | 50.0% | 0.3 |\n| b | 1 | 25.0% | 0.1 |\n| (empty) | 2 | 50.0% | 1,000.5 |\n\n"
         "| column | numbers | sum | mean | least | greatest |\n|---|--:|--:|--:|--:|--:|\n"
         "| amount | 3 | 1,000.8 | 333.60 | 0.1 | 1,000.5 |\n\n"
-        'The sum of amount leaves out what is no number, such as "n/a": 1 in all.'
+        'The sum of amount leaves out what is no number, such as "n/a": 1 in all.',
     )
 
 
@@ -84,12 +92,12 @@ def test_counts_and_sums_by_value():
 )
 def test_a_column_is_summed_only_as_it_can_be_read(cells, total, note):
     summary = summarize(["x"], [{"x": cell} for cell in cells])
-    assert ([found.total for found in summary.sums], summary.notes) == ([total] * bool(total), [note] * bool(note))
+    assert sums_and_notes(summary) == ([("x", total)] * bool(total), [note] * bool(note))
 
 
 def test_the_numbers_that_things_go_by_are_not_summed():
     row = {"ticket": "7", "tickets": "7", "customerId": 7, "year": "2024", "invoice": "12.50"}
-    assert [found.column for found in summarize(list(row), [row]).sums] == ["tickets", "invoice"]
+    assert sums_and_notes(summarize(list(row), [row]))[0] == [("tickets", "7"), ("invoice", "12.50")]
 
 
 def test_a_summary_does_not_grow_with_the_rows():
@@ -98,6 +106,7 @@ def test_a_summary_does_not_grow_with_the_rows():
         return summarize(["item", "text", "label"], rows)
 
     large = summary(20_000)
-    assert len(large.markdown()) < 1.1 * len(summary(1_000).markdown())
-    (counts,) = large.counts
-    assert (counts.values[0].rows, counts.values[-1].value, counts.values[-1].rows) == (200, "(70 more)", 14_000)
+    assert len(large.markdown) < 1.1 * len(summary(1_000).markdown)
+    (counts,) = large.markdown.split("\n\n")
+    _, _, first, *_, last = counts.split("\n")
+    assert (first, last) == ("| kind 0 | 200 | 1.0% |", "| (70 more) | 14,000 | 70.0% |")

@@ -87,8 +87,7 @@ class TableSummary:
         if self._unchecked:
             blocks.append(f"Quotations from scans, which could not be checked: {self._unchecked:,}.")
         blocks += map(escape, self._layout.source.notes)
-        # Its first sentence would give the number of rows that have an answer as the table's.
-        if counts := self._totals.markdown().partition("\n\n")[2]:
+        if counts := self._totals.markdown:
             blocks += ["The figures are of the items that have an answer."] if self.done < total else []
             blocks.append(counts)
         return "\n\n".join(blocks)
