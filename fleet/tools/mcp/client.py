@@ -181,24 +181,14 @@ def is_refusal(error: MCPError) -> bool:
     return not isinstance(error, ConnectionClosedError) and error.code in (-32600, -32601, -32602)
 
 
-async def list_tools(client: Client) -> list[Json]:
+async def list_tools(client: Client) -> list[Listed]:
     tools, cursor = [], None
     for _ in range(MAX_LIST_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += page.tools
         if not (cursor := page.next_cursor):
             break
-    return [as_listing(tool) for tool in tools]
-
-
-def as_listing(tool: Listed) -> Json:
-    hints = tool.annotations
-    return {
-        "name": tool.name,
-        "description": tool.description or tool.title or tool.name,
-        "parameters": tool.input_schema,
-        "repeatable": bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
-    }
+    return tools
 
 
 def is_repeated(structured: Any, texts: list[str]) -> bool:

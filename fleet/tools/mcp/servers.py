@@ -16,6 +16,8 @@ from fleet.threads import loops
 from fleet.tools.definition import Tool, ToolError, ToolResult
 
 if TYPE_CHECKING:
+    from mcp.types import Tool as Listed
+
     from fleet.tools.mcp.client import Connections
 
 _NAME_CHARS = 64
@@ -53,10 +55,10 @@ class McpTools:
                     f"Cannot list the tools of the MCP server {server!r}: {self._hide(server, answer['error'])}."
                 )
             tools: dict[str, Tool] = {}
-            for listed in sorted(answer["tools"], key=lambda listed: "." in listed["name"]):
+            for listed in sorted(answer["tools"], key=lambda listed: "." in listed.name):
                 tool = self._as_tool(server, listed)
                 if tools.setdefault(tool.name, tool) is not tool:
-                    log.warning("The MCP tool %r is left out: another is also called %s", listed["name"], tool.name)
+                    log.warning("The MCP tool %r is left out: another is also called %s", listed.name, tool.name)
             self._tools[server] = list(tools.values())
         return list(self._tools[server])
 
@@ -64,13 +66,14 @@ class McpTools:
         if connections := self._connections.pop(os.getpid(), None):
             loops.run(connections.close(), "mcp")
 
-    def _as_tool(self, server: str, listed: dict[str, Any]) -> Tool:
+    def _as_tool(self, server: str, listed: "Listed") -> Tool:
+        hints = listed.annotations
         return Tool(
-            name=model_name(server, listed["name"]),
-            description=listed["description"],
-            parameters={"type": "object", "properties": {}, **listed["parameters"]},
-            function=partial(self._call, server, listed["name"]),
-            unsafe=not listed["repeatable"],
+            name=model_name(server, listed.name),
+            description=listed.description or listed.title or listed.name,
+            parameters={"type": "object", "properties": {}, **listed.input_schema},
+            function=partial(self._call, server, listed.name),
+            unsafe=not (hints and (hints.read_only_hint or hints.idempotent_hint)),
             # The limit is kept below, where it is known whether the call had been sent.
             timeout=0,
             inline=True,
