@@ -142,9 +142,7 @@ def _dispatcher(
     step: Step, job: Assignment, tools: dict[str, Tool], fitted: Fitted, approve: Collection[str] = ()
 ) -> ToolDispatcher:
     references = {**fitted.references, **job.references}
-    return ToolDispatcher(
-        step, job.toolbox, job.context, tools, approve=approve, references=references, redact=job.redact
-    )
+    return ToolDispatcher(step, job.toolbox, job.context, tools, approve, references, job.redact)
 
 
 def _brief(job: Assignment, fitted: Fitted, tools: Collection[str], *, has_no_files: bool = False) -> str:

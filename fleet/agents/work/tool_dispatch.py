@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,34 +24,24 @@ def signature(call: ToolCall) -> str:
     return hashlib.sha256(json.dumps([call.name, call.arguments], sort_keys=True).encode()).hexdigest()[:24]
 
 
+@dataclass
 class ToolDispatcher:
-    def __init__(
-        self,
-        step: Step,
-        toolbox: Toolbox,
-        context: ToolContext,
-        tools: Mapping[str, Tool],
-        *,
-        approve: Collection[str] = (),
-        references: Mapping[str, str],
-        redact: Callable[[str], str],
-    ) -> None:
-        """`context.idempotency_key` is the task's, and each call's is derived from it."""
-        self._step = step
-        self._toolbox = toolbox
-        self._context = context
-        self._tools = dict(tools)
-        self._approve = approve
-        self._references = references
-        self._redact = redact
-        self.is_paging = False
+    step: Step
+    toolbox: Toolbox
+    # Its `idempotency_key` is the task's, and each call's is derived from it.
+    context: ToolContext
+    allowed: dict[str, Tool]
+    approve: Collection[str]
+    references: Mapping[str, str]
+    redact: Callable[[str], str]
+    is_paging: bool = False
 
     @property
     def tools(self) -> dict[str, Tool]:
         """`read_reference` is offered only once there is something to read with it."""
-        if self._references or self.is_paging:
-            return {**self._tools, "read_reference": self._reader}
-        return self._tools
+        if self.references or self.is_paging:
+            return {**self.allowed, "read_reference": self._reader}
+        return self.allowed
 
     def run(self, key: str, calls: Sequence[ToolCall], earlier: list[str]) -> list[ToolResult]:
         """The results of one turn's calls. `earlier` has the signatures of this attempt's calls, and gains these."""
@@ -59,16 +49,16 @@ class ToolDispatcher:
         asks, together = [], list[Callable[[], ToolResult]]()
 
         def run_together() -> None:
-            results.extend(self._step.parallel(lambda job: job(), together))
+            results.extend(self.step.parallel(lambda job: job(), together))
             together.clear()
 
         for index, call in enumerate(calls):
             call_key, repeats = f"{key}/{index}", earlier.count(signature(call))
             earlier.append(signature(call))
-            ask_id = self._step.ask_id(call_key)
-            decision = self._step.recorded(f"decision/{ask_id}")
+            ask_id = self.step.ask_id(call_key)
+            decision = self.step.recorded(f"decision/{ask_id}")
             tool = self.tools.get(call.name)
-            is_parallel = tool is not None and tool.parallel and self._toolbox.runs_in_parallel and not decision
+            is_parallel = tool is not None and tool.parallel and self.toolbox.runs_in_parallel and not decision
             if not is_parallel:  # it may change what the calls before it read
                 run_together()
             if decision is None and (asked := self._asking(call_key, call)):
@@ -92,32 +82,32 @@ class ToolDispatcher:
     def image(self, picture: Picture) -> dict[str, Any] | None:
         from fleet.tools.pictures import image_part
 
-        return image_part(picture, self._context.workspace)
+        return image_part(picture, self.context.workspace)
 
     def _asking(self, key: str, call: ToolCall) -> dict[str, Any] | None:
         """Whether the call waits for a person. The journal holds over this worker's settings, which may differ."""
-        if call.fault or self._step.recorded(key) or self._step.recorded(key + STARTED):
+        if call.fault or self.step.recorded(key) or self.step.recorded(key + STARTED):
             return None
-        if asked := self._step.recorded(key + _ASKED):
+        if asked := self.step.recorded(key + _ASKED):
             return dict(asked)
         tool = self.tools.get(call.name)
-        maker = self._step.made_before(key, signature(call)) if tool and tool.unsafe else None
-        if maker is None and call.name not in self._approve:
+        maker = self.step.made_before(key, signature(call)) if tool and tool.unsafe else None
+        if maker is None and call.name not in self.approve:
             return None
         why = maker and f"This call was already made in task {maker}, and it is unsafe to repeat."
-        return self._step.once(key + _ASKED, lambda: {"why": why})
+        return self.step.once(key + _ASKED, lambda: {"why": why})
 
     def _result(self, key: str, call: ToolCall, repeats: int, decision: dict[str, Any] | None) -> ToolResult:
         def produce() -> dict[str, Any]:
-            if self._step.recorded(key + STARTED):
+            if self.step.recorded(key + STARTED):
                 raise self._unknown(key, call.name, "Its worker stopped during the call.")
             result = self._refusal(call, decision) or self._call(key, call, repeats, is_approved=bool(decision))
             stored = result.model_dump(exclude={"readings", "images"})
             stored |= result.model_dump(mode="json", include={"readings", "images"}, exclude_defaults=True)
-            return {**stored, "text": self._redact(result.text), "tool": call.name}
+            return {**stored, "text": self.redact(result.text), "tool": call.name}
 
-        result = ToolResult.model_validate(self._step.once(key, produce, kind="tool"))
-        if result.unknown and self._step.recorded(key + STARTED):
+        result = ToolResult.model_validate(self.step.once(key, produce, kind="tool"))
+        if result.unknown and self.step.recorded(key + STARTED):
             raise self._unknown(key, call.name, result.text)
         return result
 
@@ -136,25 +126,25 @@ class ToolDispatcher:
 
     def _call(self, key: str, call: ToolCall, repeats: int, *, is_approved: bool) -> ToolResult:
         tool = self.tools[call.name]
-        name = f"{self._context.idempotency_key}/{signature(call)}/{repeats}"
-        context = replace(self._context, idempotency_key=hashlib.sha256(name.encode()).hexdigest()[:32])
+        name = f"{self.context.idempotency_key}/{signature(call)}/{repeats}"
+        context = replace(self.context, idempotency_key=hashlib.sha256(name.encode()).hexdigest()[:32])
         if not tool.unsafe and not is_approved:
             return self._through_outages(tool, call, context)
         started = {"name": call.name, "signature": signature(call), "unsafe": tool.unsafe}
-        self._step.once(key + STARTED, lambda: started, kind="unsafe" if tool.unsafe else "note")
-        with self._step.if_time_is_up(self._unknown(key, call.name, "The task timed out during the call.")):
-            return self._toolbox.call(tool, call.arguments, context)
+        self.step.once(key + STARTED, lambda: started, kind="unsafe" if tool.unsafe else "note")
+        with self.step.if_time_is_up(self._unknown(key, call.name, "The task timed out during the call.")):
+            return self.toolbox.call(tool, call.arguments, context)
 
     def _through_outages(self, tool: Tool, call: ToolCall, context: ToolContext) -> ToolResult:
         """A call that ran out of time while Redis was away is made again, rather than have the model pay a turn."""
         while True:
             outages = context.workspace.outages
-            result = self._toolbox.call(tool, call.arguments, context)
+            result = self.toolbox.call(tool, call.arguments, context)
             if not result.failed or context.workspace.outages == outages:
                 return result
 
     def _unknown(self, key: str, name: str, why: str) -> Failed:
-        started = self._step.recorded(key + STARTED)  # in format 1, only the tool's name
+        started = self.step.recorded(key + STARTED)  # in format 1, only the tool's name
         rule = "unsafe to repeat" if isinstance(started, str) or started["unsafe"] else "approved to run once"
         reason = f"The result of {name} is unknown, and it is {rule}, so it was not run again. {why}"
         return Failed(reason, cause="unknown_effect", final=True)
@@ -168,12 +158,12 @@ class ToolDispatcher:
                 reference: The reference that came with that part.
                 offset: The character to start at.
             """
-            recorded = self._step.recorded(reference)
+            recorded = self.step.recorded(reference)
             if isinstance(recorded, dict) and "tool" in recorded:
                 return _page(reference, recorded["text"], offset)
-            if reference not in self._references:
-                raise ToolError(f"There is an {unknown_name('reference', reference, self._references)}.")
-            return _page(reference, self._references[reference], offset)
+            if reference not in self.references:
+                raise ToolError(f"There is an {unknown_name('reference', reference, self.references)}.")
+            return _page(reference, self.references[reference], offset)
 
         return as_tool(read_reference, inline=True, timeout=0)
 
