@@ -12,13 +12,13 @@ Each look is a key, `KIND:NAME`, with a digest of what was there:
 import json
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from fleet.files.disk import digest_on_disk
 from fleet.files.entry import Entry, digest_of
 from fleet.files.guard import Guard
-from fleet.threads.once import per_instance
 
 # Whose a file is that a task wrote: this task's, that of a task above it, or that of any other task of the run.
 Author = Literal["self", "above", "beside"]
@@ -35,7 +35,7 @@ class View:
         self, guard: Guard, stored: Callable[[], Mapping[str, bytes]], author: Callable[[str], Author], since: int = 0
     ) -> None:
         """A person's file that changed after `since`, in nanoseconds, may have been read in either state."""
-        self._guard, self._read_stored, self._author, self._since = guard, stored, author, since
+        self._guard, self._stored, self._author, self._since = guard, cache(stored), author, since
         self._seen: dict[str, str] = {}
 
     def look(self, key: str) -> str:
@@ -75,7 +75,7 @@ class View:
 
     def _content(self, path: Path) -> str:
         digest = digest_on_disk(path) or _ABSENT
-        is_moving = 0 < self._since < path.stat().st_ctime_ns and self._guard.name(path) not in self._stored
+        is_moving = 0 < self._since < path.stat().st_ctime_ns and self._guard.name(path) not in self._stored()
         return _MOVING if is_moving else digest
 
     def _is_result(self, path: Path) -> bool:
@@ -93,12 +93,8 @@ class View:
         return self._written_by(path) == "self"
 
     def _written_by(self, path: Path) -> Author | None:
-        entry = Entry.load(self._stored.get(self._guard.name(path)))
+        entry = Entry.load(self._stored().get(self._guard.name(path)))
         return self._author(entry.owners[-1]) if entry.owners and entry.digest == digest_on_disk(path) else None
-
-    @per_instance
-    def _stored(self) -> Mapping[str, bytes]:
-        return self._read_stored()
 
 
 def fewer(keys: Iterable[str]) -> list[str]:

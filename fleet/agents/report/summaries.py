@@ -1,7 +1,9 @@
 """Summarizing long outputs, and putting back the figures and sources that a summary drops."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from fleet.agents.asking import ask_text, conversation
 from fleet.agents.prompts import render
@@ -78,9 +80,10 @@ class Summarizer:
         figures = [_in_context(text, figure.start, len(figure.text)) for figure in untraced_figures(text, [summary])]
         lines = [summary]
         for heading, dropped in (("Further figures, in their context:", figures), ("Further sources:", urls)):
-            kept = _within(list(dict.fromkeys(dropped)), RESTORED_CHARS)
+            distinct = list(dict.fromkeys(dropped))
+            kept = distinct[: bisect_right(list(accumulate(map(len, distinct))), RESTORED_CHARS)]
             lines += [heading, *(f"- {item}" for item in kept)] if dropped else []
-            if left_out := len(set(dropped)) - len(kept):
+            if left_out := len(distinct) - len(kept):
                 lines.append(f"- ({left_out:,} more stand only in the task's full output.)")
                 self._thinned.add(task.task_id)
         return "\n".join(lines)
@@ -93,14 +96,6 @@ def _in_context(text: str, start: int, length: int) -> str:
     before = before.lstrip("0123456789.,") if len(before) == 50 else before
     after = after.rstrip("0123456789.,") if len(after) == 30 else after
     return f"{before}{text[start : start + length]}{after}".strip()
-
-
-def _within(items: list[str], room: int) -> list[str]:
-    for count, item in enumerate(items):
-        room -= len(item)
-        if room < 0:
-            return items[:count]
-    return items
 
 
 def _tasks(names: list[str]) -> str:
