@@ -75,11 +75,6 @@ def _section(document: Document, start: int) -> Iterator[int]:
             yield index
 
 
-def extent(document: Document) -> str:
-    passages = document.passages
-    return span(passages[0].place, passages[-1].place) if passages else "nothing"
-
-
 def outline(document: Document) -> str:
     """A long one is thinned evenly, so that it still reaches the end."""
     # Without headings, the first words of each page do.
@@ -88,4 +83,5 @@ def outline(document: Document) -> str:
     lines = [place if title and title in place else f"{place}: {title}".rstrip(": ") for place, title in entries]
     step = sum(len(line) + 1 for line in lines) // _OUTLINE_CHARS + 1
     thinned = f", with one entry in {step}" if step > 1 else ""
-    return "\n".join([f"[Outline of {extent(document)}{thinned}]", *lines[::step], "[End of the outline]"])
+    extent = span(document.passages[0].place, document.passages[-1].place) if document.passages else "nothing"
+    return "\n".join([f"[Outline of {extent}{thinned}]", *lines[::step], "[End of the outline]"])

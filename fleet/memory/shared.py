@@ -52,7 +52,7 @@ class SharedMemory:
             )
         if scope is not None and scope != scope.encode(errors="replace").decode():
             raise InputError("The scope is not valid Unicode text.")
-        item = Item(id=id_of(text, scope=scope, from_run=False), text=text, scope=scope, created=_now())
+        item = Item(id=id_of(text, scope=scope, from_run=False), text=text, scope=scope, created=datetime.now(UTC))
         item, model = self._storage.put(item, index_terms(text)) or (item, "")
         self._index(item, model, None)
         return item
@@ -63,8 +63,8 @@ class SharedMemory:
         """Store a task's conclusion in place of its last. None for a near duplicate, or when the run is deleted."""
         if not (text := _clean(text)[:MAX_ITEM_CHARS]):
             return None
-        origin = {"scope": scope, "run_id": run_id, "task_id": task_id}
-        new = Item(id=id_of(text, scope=scope, from_run=True), text=text, created=_now(), failed=failed, **origin)
+        origin = {"scope": scope, "run_id": run_id, "task_id": task_id, "failed": failed}
+        new = Item(id=id_of(text, scope=scope, from_run=True), text=text, created=datetime.now(UTC), **origin)
         item, model = self._storage.put(new, index_terms(text)) or (None, "")
         if item is None or (item.run_id, item.task_id) != (run_id, task_id):
             return None
@@ -190,10 +190,6 @@ class SharedMemory:
 
 def _clean(text: str) -> str:
     return text.encode(errors="replace").decode().strip()
-
-
-def _now() -> datetime:
-    return datetime.now(UTC)
 
 
 def _line(item: Item) -> str:

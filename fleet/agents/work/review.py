@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fleet.agents.asking import conversation
 from fleet.agents.attempts import Failed, run_attempts
 from fleet.agents.prompts import render
 from fleet.agents.step import Step
@@ -65,10 +66,8 @@ def run_check(step: Step, key: str, toolbox: Toolbox, role: Role, draft: str) ->
 def review(
     step: Step, key: str, attempt: int, *, reviewer: Role, dispatcher: ToolDispatcher, brief: str, draft: str
 ) -> None:
-    messages = [
-        {"role": "system", "content": render("review_system", instructions=reviewer.instructions)},
-        {"role": "user", "content": render("review", brief=brief, draft=draft)},
-    ]
+    system = render("review_system", instructions=reviewer.instructions)
+    messages = conversation(system, render("review", brief=brief, draft=draft))
     request = Request(role=reviewer, purpose="review", messages=messages, schema=Verdict.model_json_schema())
     try:
         verdict = run_attempts(

@@ -78,9 +78,7 @@ def _slides(package: Package) -> Document:
     root = package.xml(main)
     [listing] = root.iter("{*}sldIdLst")
     slides = [(entry, package.part_of(main, entry)) for entry in listing]
-    notes: dict[str, list[str]] = {}
-    for _, part in slides:
-        notes[part] = _prepare_slide(package, part)
+    notes = {part: _prepare_slide(package, part) for _, part in slides}
     # The pictures are not needed, and would be copied for each slide.
     package.parts |= {name: data[:64] for name, data in package.parts.items() if "/media/" in name and data[:1] != b"<"}
     rest = package.zipped(without=main)

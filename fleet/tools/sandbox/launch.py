@@ -45,6 +45,7 @@ class Host:
             asked.write(json.dumps(asdict(job)).encode())
             asked.seek(0)
             arguments = [str(asked.fileno()), str(Path(__file__).parents[2]), self.module, *self.import_paths]
+            needed_to_start = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
             lifeline, held = os.pipe()
             process = None
             try:
@@ -54,7 +55,7 @@ class Host:
                     stdout=report,
                     stderr=errors,
                     pass_fds=[asked.fileno()],
-                    env={**_needed_to_start(), **self.environment},
+                    env={**needed_to_start, **self.environment},
                     cwd="/",
                     start_new_session=True,
                 )
@@ -71,10 +72,6 @@ class Host:
                 lines = errors.read().decode(errors="replace").splitlines() or [f"exit status {process.returncode}"]
                 raise ToolError(f"The sandbox failed: {lines[-1]}")
             yield report
-
-
-def _needed_to_start() -> dict[str, str]:
-    return {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
 
 
 def _see_out(process: "subprocess.Popen[bytes]") -> None:
