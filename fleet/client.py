@@ -86,9 +86,9 @@ class Fleet:
         settings: Settings | Mapping[str, Any] | None = None,
     ) -> AbstractContextManager["Fleet"]:
         """A fleet with a private Redis and worker, which stop at the end of the `with` block."""
-        from fleet.local import private_fleet
+        from fleet.local.session import private_session
 
-        return private_fleet(cls(roles=roles, templates=templates, settings=settings))
+        return private_session(cls(roles=roles, templates=templates, settings=settings))
 
     @property
     def celery(self) -> Any:
