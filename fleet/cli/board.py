@@ -1,16 +1,14 @@
-"""A run's tasks on one screen."""
-
-from collections import Counter
-from collections.abc import Sequence
+"""A run's tasks on one screen, kept up to date on a terminal."""
 
 from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
 from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.tables import STYLES, items_line, usage_line, waiting_line
+from fleet.cli.tables import STYLES, items_line, make_console, tally, usage_line, waiting_line
 from fleet.cli.text import one_line
-from fleet.results import RunResult, TaskResult
+from fleet.results import Event, RunResult
 from fleet.states import TaskStatus
 
 MOST_ROWS = 20
@@ -28,18 +26,30 @@ _INTEREST = (
 )
 
 
-def tally(tasks: Sequence[TaskResult]) -> str:
-    counts = Counter(task.status for task in tasks)
-    return ", ".join(f"{counts[status]:,} {status}" for status in reversed(TaskStatus) if counts[status])
-
-
 class Board:
-    def __init__(self, result: RunResult) -> None:
+    wants_status = True
+
+    def __init__(self) -> None:
         self._spinner = Spinner("dots", style="cyan")
-        self.result = result
+        self._live: Live | None = None
+
+    def event(self, event: Event) -> None:
+        pass
+
+    def status(self, result: RunResult) -> None:
+        self._result = result
+        if not self._live:
+            console = make_console(stderr=True)
+            self._live = Live(self, console=console, transient=True, refresh_per_second=8, redirect_stdout=False)
+            self._live.start(refresh=True)
+
+    def clear(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        result = self.result
+        result = self._result
         heading = Text.assemble((result.status, STYLES[result.status]), "  ", tally(result.tasks))
         self._spinner.update(text=heading)
         yield self._spinner

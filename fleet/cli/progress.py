@@ -9,8 +9,6 @@ from fleet.cli.text import one_line, tell
 from fleet.results import Event, ItemCounts, RunResult, WaitingFor
 
 if TYPE_CHECKING:
-    from rich.live import Live
-
     from fleet.cli.board import Board
 
 # Between two lines on one task's items.
@@ -47,35 +45,9 @@ class Lines:
         pass
 
 
-class Screen:
-    wants_status = True
+def make_display() -> "Lines | Board":
+    if not sys.stderr.isatty() or make_console(stderr=True).is_dumb_terminal:
+        return Lines()
+    from fleet.cli.board import Board
 
-    def __init__(self) -> None:
-        self._shown: tuple[Live, Board] | None = None
-
-    def event(self, event: Event) -> None:
-        pass
-
-    def status(self, result: RunResult) -> None:
-        if self._shown:
-            self._shown[1].result = result
-            return
-        from rich.live import Live
-
-        from fleet.cli.board import Board
-
-        board = Board(result)
-        live = Live(
-            board, console=make_console(stderr=True), transient=True, refresh_per_second=8, redirect_stdout=False
-        )
-        self._shown = live, board
-        live.start(refresh=True)
-
-    def clear(self) -> None:
-        if self._shown:
-            self._shown[0].stop()
-            self._shown = None
-
-
-def make_display() -> Lines | Screen:
-    return Screen() if sys.stderr.isatty() and not make_console(stderr=True).is_dumb_terminal else Lines()
+    return Board()

@@ -2,11 +2,10 @@
 
 import click
 
-from fleet.cli.board import tally
 from fleet.cli.connection import load_fleet, opened_run
 from fleet.cli.journal import describe_entry
 from fleet.cli.outcome import next_steps, remarks
-from fleet.cli.tables import cost, local_time, show_table, usage_line
+from fleet.cli.tables import cost, local_time, show_table, tally, usage_line
 from fleet.cli.text import json_option, json_text, one_line, show, show_json
 from fleet.errors import Conflict, InputError
 from fleet.observe.transcript import CALLS_SHOWN, other_calls, who, with_news

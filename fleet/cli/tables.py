@@ -1,6 +1,7 @@
 """Tables and the words in them: styled on a terminal, aligned plain text in a pipe."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -10,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.text import one_line, show
-from fleet.results import ItemCounts, Usage, WaitingFor
+from fleet.results import ItemCounts, TaskResult, Usage, WaitingFor
+from fleet.states import TaskStatus
 
 STYLES = {
     "succeeded": "green",
@@ -58,6 +60,11 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(tasks: Sequence[TaskResult]) -> str:
+    counts = Counter(task.status for task in tasks)
+    return ", ".join(f"{counts[status]:,} {status}" for status in reversed(TaskStatus) if counts[status])
 
 
 def local_time(moment: datetime) -> str:
