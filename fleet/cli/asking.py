@@ -29,26 +29,22 @@ class Asker:
         self._takes_approvals = approvals
         self._put_off: set[str] = set()
 
-    def has_request(self, result: RunResult) -> bool:
-        return self._next(result) is not None
-
-    def ask(self, result: RunResult) -> None:
-        request = self._next(result)
-        try:
-            if isinstance(request, str):
-                self._ask_question(request)
-            elif request and request.task_id is None:
-                self._ask_about_plan(request)
-            elif request:
-                self._ask_about_call(request)
-        except (Conflict, InputError) as error:  # settled elsewhere meanwhile, expired, or not acceptable
-            tell(str(error))
-
-    def _next(self, result: RunResult) -> str | Approval | None:
+    def next_request(self, result: RunResult) -> str | Approval | None:
         if result.question and result.question not in self._put_off:
             return result.question
         approvals = result.approvals if self._takes_approvals else []
         return next((approval for approval in approvals if approval.id not in self._put_off), None)
+
+    def ask(self, request: str | Approval) -> None:
+        try:
+            if isinstance(request, str):
+                self._ask_question(request)
+            elif request.task_id is None:
+                self._ask_about_plan(request)
+            else:
+                self._ask_about_call(request)
+        except (Conflict, InputError) as error:  # settled elsewhere meanwhile, expired, or not acceptable
+            tell(str(error))
 
     def _ask_question(self, question: str) -> None:
         tell(f"Question: {question}")

@@ -78,9 +78,9 @@ class _Follower:
         result = self._run.status()
         # A large run is slow to read, and is read less often.
         self._next_status = time.monotonic() + max(0.1, 10 * (time.monotonic() - started))
-        if self._asker and self._asker.has_request(result):
+        if self._asker and (request := self._asker.next_request(result)):
             self.display.clear()
-            self._asker.ask(result)
+            self._asker.ask(request)
         elif is_at_rest(result.status):
             self._show_events()
             return result
