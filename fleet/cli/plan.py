@@ -1,7 +1,6 @@
 """`fleet plan`."""
 
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -26,16 +25,7 @@ from fleet.plans.reading import dump_plan
 @limit_options("max_tasks")
 @click.option("--mermaid", is_flag=True, help="Print the graph as Mermaid, in place of the plan.")
 @json_option
-def plan(
-    *,
-    goal: str,
-    workspace: Path | None,
-    after: str | None,
-    scope: str,
-    limits: dict[str, Any],
-    mermaid: bool,
-    as_json: bool,
-) -> None:
+def plan(*, goal: str, mermaid: bool, as_json: bool, **options: Any) -> None:
     """Print the plan for a goal and its dependency graph. No task runs, and no run is kept.
 
     `fleet plan GOAL > plan.json` writes a file for `fleet run --plan`.
@@ -43,8 +33,8 @@ def plan(
     if mermaid and as_json:
         raise click.UsageError("Give --mermaid or --json, not both.")
     fleet = load_fleet()
-    submission = fleet.prepare(goal, workspace=workspace, after=after, scope=scope, limits=limits, hold=True)
-    require_data(fleet, after)
+    submission = fleet.prepare(goal, hold=True, **options)
+    require_data(fleet, submission.request.after)
     check_can_run(fleet, submission)
     with signals_interrupt(), connected(fleet, worker=True) as fleet:
         run = fleet.start(submission)
