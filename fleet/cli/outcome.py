@@ -42,16 +42,14 @@ def remarks(result: RunResult) -> list[str]:
     lines = [f"Table {one_line(task.task_id)}: {items_line(items, task.usage.cost_usd)}" for task, items in tables]
     lines += _reuse(result)
     lines += [*map(waiting_line, result.waiting_for), *(f"Warning: {warning}" for warning in result.warnings)]
-    if result.unread_files:
-        lines.append(f"Files not read, wholly or in part: {_listed([file.name for file in result.unread_files])}")
-    if result.untraced_figures:
-        lines.append(f"Figures that no task gave: {_listed(result.untraced_figures)}")
-    if result.untraced_sources:
-        lines.append(f"Sources that no tool returned: {_listed(result.untraced_sources)}")
-    if result.untraced_quotes:
-        lines.append(f"Quotations that are not in their sources: {_listed(result.untraced_quotes)}")
-    if result.files:
-        lines.append(f"Files: {_listed(result.files)}")
+    lists = {
+        "Files not read, wholly or in part": [file.name for file in result.unread_files],
+        "Figures that no task gave": result.untraced_figures,
+        "Sources that no tool returned": result.untraced_sources,
+        "Quotations that are not in their sources": result.untraced_quotes,
+        "Files": result.files,
+    }
+    lines += [f"{heading}: {_listed(names)}" for heading, names in lists.items() if names]
     if result.status is not RunStatus.CANCELLED:
         missing = result.missing_tasks
         lines += [
