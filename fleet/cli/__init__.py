@@ -52,8 +52,9 @@ class _LazyGroup(click.Group):
                 return None
             ctx.fail(unknown_name("command", cmd_name, COMMANDS))
         command: click.Command = pkgutil.resolve_name(f"{__name__}.{COMMANDS[cmd_name][0]}")
-        if not any(parameter.name == "app" for parameter in command.params):
-            app_option(command)
+        for each in (command, *getattr(command, "commands", {}).values()):
+            if not any(parameter.name == "app" for parameter in each.params):
+                app_option(each)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

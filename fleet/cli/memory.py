@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fleet.cli.connection import app_option, connected, has_no_data, load_fleet
+from fleet.cli.connection import connected, has_no_data, load_fleet
 from fleet.cli.text import json_option, one_line, show, show_json, tell
 from fleet.errors import InputError
 
@@ -25,7 +25,6 @@ def memory() -> None:
 @click.argument("text")
 @click.option("--scope", help="Only runs of this scope recall it.  [default: every scope]")
 @json_option
-@app_option
 def add(text: str, scope: str | None, as_json: bool) -> None:
     """Store a rule or a fact, and print its id."""
     fleet = load_fleet()
@@ -44,7 +43,6 @@ def add(text: str, scope: str | None, as_json: bool) -> None:
 @click.option("--scope", default="", help="Search as a run of this scope would.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=5, show_default=True)
 @json_option
-@app_option
 def search(query: str, scope: str, limit: int, as_json: bool) -> None:
     """Print the relevant items, best first."""
     _show_items(lambda shared: shared.search(query, scope=scope, limit=limit), as_json, "Nothing is relevant.")
@@ -54,7 +52,6 @@ def search(query: str, scope: str, limit: int, as_json: bool) -> None:
 @click.option("--scope", help="Only this scope's own items.")
 @click.option("--limit", type=click.IntRange(0), default=50, show_default=True, help="0: all.")
 @json_option
-@app_option
 def list_items(scope: str | None, limit: int, as_json: bool) -> None:
     """Print the items, newest first."""
     _show_items(lambda shared: shared.list(scope=scope, limit=limit), as_json, "There are no items.")
@@ -63,7 +60,6 @@ def list_items(scope: str | None, limit: int, as_json: bool) -> None:
 @memory.command()
 @click.argument("ids", nargs=-1, required=True)
 @json_option
-@app_option
 def forget(ids: Sequence[str], as_json: bool) -> None:
     """Remove items by id."""
     fleet, forgotten = load_fleet(), []
@@ -80,7 +76,6 @@ def forget(ids: Sequence[str], as_json: bool) -> None:
 
 @memory.command()
 @json_option
-@app_option
 def reindex(as_json: bool) -> None:
     """Embed every item anew, after the embedding model has changed."""
     from fleet.models.errors import ModelError
