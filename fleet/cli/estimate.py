@@ -10,22 +10,20 @@ from fleet.cli.attend import check_can_run
 from fleet.cli.connection import connected, load_fleet, require_data
 from fleet.cli.estimate_text import estimate_lines
 from fleet.cli.follow import signals_interrupt
-from fleet.cli.options import limit_options, sample_option, workspace_option
+from fleet.cli.options import FILE, limit_options, sample_option, workspace_option
 from fleet.cli.run import submit_options
 from fleet.cli.text import json_option, show, show_json
-
-_FILE = click.Path(path_type=Path)
 
 
 @click.command()
 @click.argument("goal", default="")
-@click.option("--plan", "plan_file", type=_FILE, metavar="FILE", help="Estimate this plan, with no model call.")
+@click.option("--plan", "plan_file", type=FILE, metavar="FILE", help="Estimate this plan, with no model call.")
 @workspace_option
-@click.option("--file", "paths", type=_FILE, metavar="FILE", multiple=True, help="A file to send along. Repeatable.")
+@click.option("--file", "paths", type=FILE, metavar="FILE", multiple=True, help="A file to send along. Repeatable.")
 @click.option("--after", metavar="RUN", help="Leave out what this run has done, and go by what its calls took.")
 @sample_option
 @click.option("--batch", is_flag=True, help="At the price and the pace of the provider's Batch API.")
-@click.option("--output-schema", type=_FILE, metavar="FILE", help="As for `fleet run`.")
+@click.option("--output-schema", type=FILE, metavar="FILE", help="As for `fleet run`.")
 @click.option("--scope", default="", help="The tenant or user that the run would belong to.")
 @click.option("--context", metavar="JSON", help="As for `fleet run`.")
 @limit_options("max_tasks", "max_parallel", "run_tokens", "run_usd")

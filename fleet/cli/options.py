@@ -24,6 +24,7 @@ def login_name() -> str | None:
         return None
 
 
+FILE = click.Path(path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 _COUNT, _AMOUNT = click.IntRange(min=0), click.FloatRange(min=0)
 

@@ -8,24 +8,22 @@ import click
 
 from fleet.cli.attend import attend, check_can_run
 from fleet.cli.connection import connected, is_private, load_fleet, require_data
-from fleet.cli.options import json_object, limit_options, read_schema, sample_option, workspace_option
+from fleet.cli.options import FILE, json_object, limit_options, read_schema, sample_option, workspace_option
 from fleet.cli.text import json_option, show, show_json, tell
 from fleet.client import Fleet
 from fleet.errors import InputError, SettingsError
 from fleet.plans.reading import read_plan
 
-_FILE = click.Path(path_type=Path)
-
 
 @click.command()
 @click.argument("goal", default="")
-@click.option("--plan", "plan_file", type=_FILE, metavar="FILE", help="Run this JSON or YAML plan, with no planning.")
+@click.option("--plan", "plan_file", type=FILE, metavar="FILE", help="Run this JSON or YAML plan, with no planning.")
 @workspace_option
-@click.option("--file", "paths", type=_FILE, metavar="FILE", multiple=True, help="Send a file along. Repeatable.")
+@click.option("--file", "paths", type=FILE, metavar="FILE", multiple=True, help="Send a file along. Repeatable.")
 @click.option("--id", metavar="ID", help="The run's id. The same id and request give the existing run.")
 @click.option("--after", metavar="RUN", help="Follow up on this run: start from its files, outputs and report.")
 @sample_option
-@click.option("--output-schema", type=_FILE, metavar="FILE", help="A JSON Schema that the result must fit.")
+@click.option("--output-schema", type=FILE, metavar="FILE", help="A JSON Schema that the result must fit.")
 @click.option("--hold", is_flag=True, help="Hold the plan for approval before it runs.")
 @click.option(
     "--batch", is_flag=True, help="Use the provider's Batch API for tasks: half the price, up to a day a turn."

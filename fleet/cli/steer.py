@@ -10,7 +10,7 @@ import click
 from fleet.cli.attend import attend
 from fleet.cli.connection import connected, is_private, load_fleet, opened_run
 from fleet.cli.follow import last_event
-from fleet.cli.options import limit_options, login_name
+from fleet.cli.options import FILE, limit_options, login_name
 from fleet.cli.text import json_option, show_json, tell
 from fleet.errors import Conflict
 from fleet.models.endpoints import check_models
@@ -62,9 +62,7 @@ def answer(run_id: str, text: str, by: str | None, as_json: bool) -> None:
 @run_argument
 @task_argument
 @call_option
-@click.option(
-    "--plan", "path", type=click.Path(path_type=Path), metavar="FILE", help="Run this in the held plan's place."
-)
+@click.option("--plan", "path", type=FILE, metavar="FILE", help="Run this in the held plan's place.")
 @by_option
 @json_option
 def approve(run_id: str, task: str | None, call: str | None, path: Path | None, by: str | None, as_json: bool) -> None:
