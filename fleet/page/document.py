@@ -4,7 +4,6 @@ import hashlib
 import time
 from base64 import b64encode
 from collections import Counter, defaultdict
-from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
@@ -50,7 +49,7 @@ def run_page(run: Run, reader: RunReader) -> str:
     path = critical_path(steps, now)
     tasks = [step for step in steps if step.is_task]
     shown = [
-        replace(with_journal(step, reader), stopped=stopped.get(step.task_id, ()))
+        with_journal(step, reader).model_copy(update={"stopped": stopped.get(step.task_id, ())})
         for step in most_telling(steps, path, MOST_TASKS_IN_FULL)
     ]
     anchors = {step.task_id: f"#{step.anchor}" for step in shown}

@@ -1,12 +1,11 @@
 """What the page is made from: a run's tasks, between its planning and its merge."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleet.observe.transcript import CALLS_SHOWN, with_news
 from fleet.plans.schema import Plan
-from fleet.results import Event, ItemCounts, JournalEntry, RunResult, TaskResult, Usage
+from fleet.results import Event, JournalEntry, RunResult, TaskResult
 from fleet.states import RunStatus, TaskStatus
 from fleet.store.reader import RunReader
 from fleet.store.records import MERGE_STEP, PLAN_STEP
@@ -15,27 +14,16 @@ _TURNS = ("reply", "tool", "failure", "decision")
 _TROUBLE = (TaskStatus.FAILED, TaskStatus.WAITING_APPROVAL, TaskStatus.RETRYING, TaskStatus.RUNNING)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Step:
+class Step(TaskResult):
     """Times are seconds since the epoch."""
 
-    task_id: str
     # Ids are the user's text, so links go by position.
     anchor: str
-    role: str
-    goal: str
-    status: TaskStatus
-    depends_on: Sequence[str] = ()
     ready: float | None = None
     started: float | None = None
     ended: float | None = None
-    output: str | None = None
-    error: str | None = None
-    usage: Usage = field(default_factory=Usage)
-    metadata: dict[str, Any] = field(default_factory=dict)
     journal: Sequence[JournalEntry] = ()
-    # Of a for_each task: how far it has come, and its first few calls.
-    items: ItemCounts | None = None
+    # Of a for_each task: its first few calls.
     calls: Sequence["Step"] = ()
     # From its start to its end, each time that it was cancelled while at work.
     stopped: Sequence[tuple[float, float]] = ()
@@ -102,8 +90,8 @@ def read_pauses(events: Iterable[Event]) -> tuple[list[Pause], dict[str, list[tu
 def with_journal(step: Step, reader: RunReader) -> Step:
     state = reader.step(step.task_id)
     first = reader.first_calls(step.task_id, CALLS_SHOWN) if step.items else []
-    calls = [replace(step, task_id=call.id, journal=reader.journal(call)) for call in first]
-    return replace(step, journal=reader.journal(state), calls=calls) if state else step
+    calls = [step.model_copy(update={"task_id": call.id, "journal": reader.journal(call)}) for call in first]
+    return step.model_copy(update={"journal": reader.journal(state), "calls": calls}) if state else step
 
 
 def held_steps(plan: Plan) -> list[Step]:
@@ -159,8 +147,7 @@ def most_telling(steps: Sequence[Step], path: Sequence[Step], most: int) -> list
 
 def _task_step(number: int, task: TaskResult) -> Step:
     ready, started, ended = (task.metadata.get(name) for name in ("ready_at", "started_at", "ended_at"))
-    known = {name: value for name, value in task if name in Step.__dataclass_fields__}
-    return Step(**known, anchor=f"task-{number}", ready=ready, started=started, ended=ended)
+    return Step(**dict(task), anchor=f"task-{number}", ready=ready, started=started, ended=ended)
 
 
 def _own_step(reader: RunReader, step_id: str, goal: str) -> list[Step]:
@@ -173,6 +160,7 @@ def _own_step(reader: RunReader, step_id: str, goal: str) -> list[Step]:
         anchor=f"step-{state.kind}",
         role=state.role,
         goal=goal,
+        depends_on=[],
         status=state.status,
         ready=ready,
         started=started,
