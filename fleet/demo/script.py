@@ -12,6 +12,7 @@ from fleet.testing.endpoint import Answer, Call
 GOAL = "Count these log files' lines by level and write a report"
 MODEL = "scripted-demo-model"
 TEMPLATE = "write_and_run_code"
+_BUILT_IN = next(template for template in BUILT_IN_TEMPLATES if template.name == TEMPLATE)
 
 
 def sample_logs() -> dict[str, bytes]:
@@ -42,15 +43,11 @@ def demo_fleet(model_url: str) -> Fleet:
         "sandbox": user.sandbox.model_copy(update={"output_chars": 0}),
     }
     kept = {name: getattr(user, name) for name in ("redis_url", "prefix", "home", "files", "source")}
-    template = Template(TEMPLATE, _built_in().description, _plan)
+    template = Template(TEMPLATE, _BUILT_IN.description, _plan)
     return Fleet(settings=Settings.model_validate(model | own | kept), templates=[template])
-
-
-def _built_in() -> Template:
-    return next(template for template in BUILT_IN_TEMPLATES if template.name == TEMPLATE)
 
 
 def _plan(goal: str, intent: Intent) -> Plan:
     """The built-in template's plan. What the program prints is the report, so that no count passes through a model."""
-    plan = Plan.model_validate(_built_in().build(goal, intent))
+    plan = Plan.model_validate(_BUILT_IN.build(goal, intent))
     return plan.model_copy(update={"report": plan.tasks[-1].task_id})

@@ -21,7 +21,7 @@ KINDS = {
     "going": "Under way",
     "other": "Other",
 }
-_WAITS = ("quota", "person", "queue")
+WAITS = ("quota", "person", "queue")
 _NOW_DOING = {TaskStatus.WAITING_APPROVAL: "person", TaskStatus.PENDING: "queue"}
 
 
@@ -47,10 +47,6 @@ def totals(spans: Iterable[Span]) -> dict[str, float]:
     for span in spans:
         sums[span.kind] += span.seconds
     return sums
-
-
-def working_seconds(sums: dict[str, float]) -> float:
-    return sum(seconds for kind, seconds in sums.items() if kind not in _WAITS)
 
 
 def _cut_short(step: Step) -> Iterator[Span]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import NamedTuple
 
-from fleet.page.spans import Span, spans_of, totals, working_seconds
+from fleet.page.spans import WAITS, Span, spans_of, totals
 from fleet.page.steps import Step
 
 # A night spent waiting for a person would otherwise squeeze all the work into one pixel.
@@ -34,7 +34,7 @@ class Row:
     @property
     def worked(self) -> float:
         """Without its waits for a worker, for quota and for a person."""
-        return working_seconds(self.totals)
+        return sum(seconds for kind, seconds in self.totals.items() if kind not in WAITS)
 
 
 class Axis:

@@ -115,23 +115,19 @@ class ScriptedEndpoint:
         return self.reply(call, answer)
 
     def reply(self, call: Call, turn: Turn) -> Http:
-        return _completion(call, turn)
-
-
-def _completion(call: Call, turn: Turn) -> Http:
-    message = {"role": "assistant", "content": None, **turn.message}
-    finish = turn.finish_reason or ("tool_calls" if message.get("tool_calls") else "stop")
-    head = {"id": "scripted", "created": 0, "model": call.body.get("model")}
-    counts = {"prompt_tokens": len(call.text) // 4 + 1, "completion_tokens": len(str(turn.message)) // 4}
-    usage = {} if turn.usage is None else {"usage": turn.usage or {**counts, "total_tokens": sum(counts.values())}}
-    if not call.body.get("stream"):
-        choice = {"index": 0, "message": message, "finish_reason": finish}
-        return Http(body={**head, "object": "chat.completion", "choices": [choice], **usage})
-    chunks: list[dict[str, Any]] = [{"choices": [{"index": 0, "delta": delta}]} for delta in _deltas(message)]
-    chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}]
-    events = [json.dumps({**head, "object": "chat.completion.chunk", **c}) for c in [*chunks, {"choices": [], **usage}]]
-    lines = (f"data: {event}\n\n".encode() for event in [*events, "[DONE]"])
-    return Http(body=lines, headers={"content-type": "text/event-stream"})
+        message = {"role": "assistant", "content": None, **turn.message}
+        finish = turn.finish_reason or ("tool_calls" if message.get("tool_calls") else "stop")
+        head = {"id": "scripted", "created": 0, "model": call.body.get("model")}
+        counts = {"prompt_tokens": len(call.text) // 4 + 1, "completion_tokens": len(str(turn.message)) // 4}
+        usage = {} if turn.usage is None else {"usage": turn.usage or {**counts, "total_tokens": sum(counts.values())}}
+        if not call.body.get("stream"):
+            choice = {"index": 0, "message": message, "finish_reason": finish}
+            return Http(body={**head, "object": "chat.completion", "choices": [choice], **usage})
+        chunks: list[dict[str, Any]] = [{"choices": [{"index": 0, "delta": delta}]} for delta in _deltas(message)]
+        chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}, {"choices": [], **usage}]
+        events = [json.dumps({**head, "object": "chat.completion.chunk", **chunk}) for chunk in chunks]
+        lines = (f"data: {event}\n\n".encode() for event in [*events, "[DONE]"])
+        return Http(body=lines, headers={"content-type": "text/event-stream"})
 
 
 def _deltas(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
