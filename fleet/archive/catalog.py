@@ -77,16 +77,11 @@ class Catalog:
         """What a list of runs shows of one whose copy cannot be read."""
         if (entry := self.entry(run_id)) is None:
             return None
-        times = {name: datetime.fromtimestamp(entry[name] / 1000, UTC) for name in ("created_at", "ended_at")}
-        return RunSummary.model_validate(
-            {
-                **times,
-                "run_id": run_id,
-                "status": entry["status"],
-                "scope": entry["scope"],
-                "goal": "(archived, and out of reach here)",
-            }
-        )
+        times: dict[str, Any] = {
+            name: datetime.fromtimestamp(entry[name] / 1000, UTC) for name in ("created_at", "ended_at")
+        }
+        goal = "(archived, and out of reach here)"
+        return RunSummary(run_id=run_id, status=entry["status"], scope=entry["scope"], goal=goal, **times)
 
     def _rediscover(self, run_id: str) -> ArchivedRun | None:
         names = self._files.copies(run_id)

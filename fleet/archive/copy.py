@@ -35,14 +35,11 @@ class ArchivedRun:
         fields, stored = [*([first] if isinstance(first, str | bytes) else first), *more], self._hash(part)
         return self._whole([stored.get(field if isinstance(field, bytes) else str(field).encode()) for field in fields])
 
-    def hkeys(self, part: str) -> list[bytes]:
-        return list(self._hash(part))
-
     def hvals(self, part: str) -> list[bytes]:
         return self._whole(list(self._hash(part).values()))
 
     def hgetall(self, part: str) -> dict[bytes, bytes]:
-        return dict(zip(self.hkeys(part), self.hvals(part), strict=True))
+        return dict(zip(self._hash(part), self.hvals(part), strict=True))
 
     def hlen(self, part: str) -> int:
         return len(self._content(part))

@@ -10,6 +10,7 @@ import json
 import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -49,10 +50,8 @@ class Writer:
 
     def _word(self, word: bytes) -> Any:
         if len(word) <= _MOST_INLINE_BYTES:
-            try:
+            with suppress(UnicodeDecodeError):
                 return word.decode()
-            except UnicodeDecodeError:
-                pass
         self._values += 1
         self._zip.writestr(f"values/{self._values}", word)
         return {"member": f"values/{self._values}"}
