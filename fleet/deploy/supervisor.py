@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from fleet.deploy.lifeline import start_guard
 from fleet.deploy.scaling import Needs, Policy
 from fleet.errors import SettingsError
 from fleet.results import QueueDepth
@@ -19,15 +20,13 @@ log = logging.getLogger("fleet.autoscale")
 _TICK_SECONDS = 0.25
 # After a worker dies unasked. It keeps one that cannot start from being started without a break.
 _RESTART_SECONDS = 2
-# Reads until the supervisor lets go or is gone, however it went, and then ends the whole group.
-_LIFELINE = "read _; kill -s KILL 0"
 
 
 class _Worker:
     """In a process group of its own, so that Ctrl-C reaches only the supervisor and its children end with it."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._guard = subprocess.Popen(["/bin/sh", "-c", _LIFELINE], stdin=subprocess.PIPE, process_group=0)
+        self._guard = start_guard()
         self.process = subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, process_group=self._guard.pid
         )

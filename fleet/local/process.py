@@ -12,14 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from fleet.deploy.lifeline import start_guard
 from fleet.errors import FleetError, SettingsError
 from fleet.text.terminal import escape_controls
 
 MOST_STARTS = 6
 GRACE_SECONDS = 3
-# Reads until this process is gone, however it went, and then ends the whole group.
-# If the worker is stopped by then, the system hangs up on the group, which must not end the guard first.
-_LIFELINE = "trap '' HUP; read _; kill -s KILL 0"
 
 
 class WorkerLost(FleetError):
@@ -54,10 +52,7 @@ class WorkerProcess:
 
     def _spawn(self) -> None:
         # A group of their own, so that Ctrl-C reaches only the command, which cancels the run first.
-        quiet = subprocess.DEVNULL
-        self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", _LIFELINE], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, process_group=0
-        )
+        self._guard = start_guard()
         self._worker = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
             stdin=subprocess.PIPE,

@@ -1,6 +1,8 @@
 """The scaling decision, and the supervisor with real worker processes."""
 
+import os
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -109,6 +111,24 @@ def test_a_goal_runs_from_zero_a_dead_worker_is_replaced_and_none_outlives_a_kil
     assert children
     supervisor.send_signal(signal.SIGKILL)
     wait_until(lambda: all(map(is_gone, children)))
+
+
+def test_a_stopped_worker_does_not_outlive_a_killed_supervisor(cluster):
+    supervisor = cluster.start_worker("coder", "--autoscale", "1", wait=False)
+    (control,) = wait_until(lambda: workers_of(cluster, "control"), timeout=90)
+    worker, guard = psutil.Process(control), psutil.Process(os.getpgid(control))
+    worker.suspend()  # so that it cannot leave by itself
+    guard.suspend()  # so that the system's hang-up reaches it before it can act
+    try:
+        wait_until(lambda: worker.status() == guard.status() == psutil.STATUS_STOPPED)
+        supervisor.kill()
+        supervisor.wait()
+        with suppress(psutil.NoSuchProcess):
+            guard.resume()
+        wait_until(lambda: is_gone(worker), what="the worker to end")
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
 
 
 def test_the_supervisor_sits_out_an_outage_and_a_second_signal_kills_what_the_first_waits_for(tmp_path):
