@@ -15,8 +15,8 @@ from fleet.threads.once import once
 _T = TypeVar("_T")
 
 # Users' coroutines have a loop apart, so that one which blocks stalls nothing of Fleet's. The models' loop shares the
-# steps' core, which the processes of MCP servers must not inherit.
-Owner = Literal["models", "mcp", "users"]
+# steps' core, which the processes of MCP servers must not inherit. So MCP and the web tools have a third.
+Owner = Literal["models", "services", "users"]
 
 
 def start(awaitable: Awaitable[_T], owner: Owner) -> Future[_T]:

@@ -14,13 +14,13 @@ from contextlib import ExitStack, suppress
 import pytest
 import trustme
 
-from fleet.models.apis import CHAT, sockets, wire
+from fleet.models.apis import CHAT, wire
 from fleet.models.apis.transport import Transport
 from fleet.models.endpoints import Provider
 from fleet.models.errors import Refused, TryLater
 from fleet.settings.models import Endpoint
 from fleet.testing.endpoint import Http, ScriptedEndpoint
-from fleet.threads import loops, pool
+from fleet.threads import loops, pool, sockets
 from fleet.threads.interrupts import Interrupter, Revoked
 from tests.models.rig import delta, events
 from tests.support.waiting import wait_until

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from fleet.models.apis import sockets, transport
+from fleet.models.apis import transport
 from fleet.models.errors import Refused
 from fleet.models.quota.fair_lock import FairLock
 from fleet.models.quota.windows import quota_key
 from fleet.settings import Role
 from fleet.testing.endpoint import Http
+from fleet.threads import sockets
 from tests.models.rig import counted, error, held_until
 from tests.models.test_budget import Waits
 from tests.models.test_transport import dribble

@@ -12,27 +12,18 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-import anyio
 import httpcore2
 import httpx2
 import socksio
 
-from fleet.models.apis.sockets import Backend
-from fleet.threads import loops
+from fleet.threads import loops, sockets
 
 # Below the five seconds after which common servers hang up, so that no request meets a closing connection.
 KEEP_ALIVE_SECONDS = 4
 # A stream spends some 300 bytes on each token.
 MAX_WIRE_BYTES = 64 * 2**20
 
-FAULTS = (
-    OSError,
-    anyio.BrokenResourceError,
-    httpcore2.NetworkError,
-    httpcore2.ProtocolError,
-    httpcore2.ProxyError,
-    socksio.SOCKSError,
-)
+FAULTS = (*sockets.FAULTS, httpcore2.ProxyError, socksio.SOCKSError)
 
 
 class TooLong(Exception):
@@ -63,7 +54,8 @@ class Wire:
         self._response = http.Response
         self._body = type("Body", (_Body, http.AsyncByteStream), {})
         tls = httpx2.create_ssl_context() if url.scheme == "https" else None
-        self._new_pool = partial(httpcore2.AsyncConnectionPool, tls, _find_proxy(url), network_backend=Backend())
+        network = sockets.Backend()
+        self._new_pool = partial(httpcore2.AsyncConnectionPool, tls, _find_proxy(url), network_backend=network)
         # By process, since a fork must not touch its parent's.
         self._idle = defaultdict[int, deque[tuple[float, httpcore2.AsyncConnectionPool]]](deque)
 

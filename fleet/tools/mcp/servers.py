@@ -64,7 +64,7 @@ class McpTools:
 
     def close(self) -> None:
         if connections := self._connections.pop(os.getpid(), None):
-            loops.run(connections.close(), "mcp")
+            loops.run(connections.close(), "services")
 
     def _as_tool(self, server: str, listed: "Listed") -> Tool:
         hints = listed.annotations
@@ -94,7 +94,7 @@ class McpTools:
         request = {**request, "server": server, "seconds": seconds, "transport": self._transport(server)}
         from fleet.tools.mcp.client import Connections
 
-        return loops.run(self._connections.setdefault(os.getpid(), Connections()).answer(request), "mcp")
+        return loops.run(self._connections.setdefault(os.getpid(), Connections()).answer(request), "services")
 
     def _transport(self, server: str) -> dict[str, Any]:
         about = self._settings.mcp[server]

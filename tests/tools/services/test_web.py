@@ -1,7 +1,9 @@
 import gzip
 import json
+import os
 import socket
 import ssl
+import struct
 import subprocess
 import sys
 import time
@@ -13,7 +15,9 @@ import trustme
 from fleet.settings import Settings
 from fleet.tools.definition import ToolError
 from fleet.tools.web import describe_web, download, web_tools
+from tests.support.interrupts import Cancellable
 from tests.support.servers import free_port
+from tests.support.waiting import wait_until
 from tests.tools.services.samples import pdf, word
 from tests.tools.services.site import Site
 
@@ -109,11 +113,17 @@ def test_a_redirect_is_judged_like_the_first_url(site, other_site):
     assert (len(site.requests), len(other_site.requests)) == (1, 0)
 
 
-def test_the_name_is_resolved_once_and_the_certificate_is_checked_against_it(monkeypatch):
-    authority, tls, trust = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
-    authority.issue_cert("wiki.test").configure_cert(tls)
+@pytest.fixture
+def tls(monkeypatch):
+    """A server's side, which the web tools trust."""
+    authority, server, trust = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("wiki.test", "127.0.0.1").configure_cert(server)
     authority.configure_trust(trust)
     monkeypatch.setattr(download, "_tls", lambda: trust)
+    return server
+
+
+def test_the_name_is_resolved_once_and_the_certificate_is_checked_against_it(tls, monkeypatch):
     asked, resolve = [], socket.getaddrinfo
     monkeypatch.setattr(
         socket, "getaddrinfo", lambda host, *a, **k: asked.append(host) or resolve("127.0.0.1", *a, **k)
@@ -161,6 +171,43 @@ def test_size_is_limited_also_after_decompression(site, page):
 def test_a_server_that_dribbles_meets_the_time_limit(site, head):
     with pytest.raises(ToolError, match=r"longer than 0\.2 seconds"):
         fetch(site, site.serve("/", endless(head, b"a", 0.02)), timeout=0.2)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_page_of_no_stated_length_that_ends_in_a_reset_is_not_taken_for_whole(tls, scheme):
+    def reset(handler):
+        handler.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or the reset overtakes the text
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\nThe first half")
+        handler.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        os.close(handler.connection.detach())
+
+    with Site(tls if scheme == "https" else None) as site:
+        site.serve("/", reset)
+        with pytest.raises(ToolError, match="reset"):
+            fetch(site, f"{scheme}://{site.host}/")
+
+
+def test_cancelling_a_step_hangs_up_its_download(site):
+    hung_up = []
+    url = site.serve("/", lambda handler: hung_up.append(handler.rfile.read()))
+    call = Cancellable(fetch, site, url, timeout=0)
+    wait_until(lambda: site.requests)
+    assert call.cancel()
+    wait_until(lambda: hung_up)
+
+
+def test_a_hosts_next_address_is_tried_when_the_first_refuses(site, monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def two_addresses(host, port, *arguments, **options):
+        if host == "127.0.0.2":
+            raise ConnectionRefusedError
+        hosts = ["127.0.0.2", "127.0.0.1"] if host == "wiki.test" else ["127.0.0.1"]
+        return [entry for each in hosts for entry in resolve(each, port, *arguments, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
+    site.serve("/", "second")
+    assert "second" in tools(allow=["wiki.test"])["fetch_url"](f"http://wiki.test:{site.port}/").text
 
 
 def test_a_closed_port_is_a_tool_error():

@@ -14,14 +14,18 @@ from anyio.streams.tls import TLSAttribute, TLSStream
 from fleet.threads.pool import start
 
 CONNECT_SECONDS = 10
+FAULTS = (OSError, anyio.BrokenResourceError, httpcore2.NetworkError, httpcore2.ProtocolError)
 
 
 class Backend(httpcore2.AsyncNetworkBackend):
     """It has no clock but for connecting: the caller cancels an exchange that takes too long."""
 
-    async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
+    async def connect_tcp(
+        self, host: str, port: int, timeout: float | None = None, *_: Any, **__: Any
+    ) -> httpcore2.AsyncNetworkStream:
         # The name lookup needs a thread. In the loop's own pool, hung ones would hold up the rest, and the exit.
-        raw = await asyncio.wrap_future(start(partial(socket.create_connection, (host, port), CONNECT_SECONDS)))
+        connect = partial(socket.create_connection, (host, port), timeout or CONNECT_SECONDS)
+        raw = await asyncio.wrap_future(start(connect))
         raw.setblocking(False)
         raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return _Stream(_Socket(raw), raw)
@@ -58,7 +62,9 @@ class _Stream(httpcore2.AsyncNetworkStream):
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         try:
             return await self._inner.receive(max_bytes)
-        except (anyio.EndOfStream, anyio.BrokenResourceError):
+        except (anyio.EndOfStream, anyio.BrokenResourceError) as error:
+            if isinstance(error.__cause__, ConnectionError):  # under TLS. It must not pass for the end of a body
+                raise error.__cause__ from None
             return b""
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
