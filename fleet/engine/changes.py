@@ -57,12 +57,17 @@ def with_earlier_follow_ups(proposer: str, earlier: EarlierRun, now: Snapshot) -
     brought = earlier.follow_ups.get(proposer, [])
     if not brought or not can_join(proposer, brought, now.tasks):
         return None
-    ids = [task.task_id for task in brought]
-    waiting = [after_follow_ups(task, {proposer: ids}) for task in now.tasks.values() if proposer in task.depends_on]
+    proposers = {task.task_id: proposer for task in brought}
+    return with_follow_ups(proposer, brought, now, proposers=proposers, made=len(brought))
+
+
+def with_follow_ups(proposer: str, follow_ups: Collection[Task], now: Snapshot, **more: Any) -> Change:
+    ids = [task.task_id for task in follow_ups]
+    dependents = (task for task in now.tasks.values() if proposer in task.depends_on and task.task_id not in ids)
+    waiting = [after_follow_ups(task, {proposer: ids}) for task in dependents]
+    # An output that was written before its follow-ups ran cannot be the report.
     report_task = None if now.state.report_task == proposer else now.state.report_task
-    return Change(
-        put=[*brought, *waiting], proposers=dict.fromkeys(ids, proposer), report_task=report_task, made=len(ids)
-    )
+    return Change(put=[*follow_ups, *waiting], report_task=report_task, **more)
 
 
 def after_follow_ups(task: Task, follow_ups: Mapping[str, Sequence[str]]) -> Task:

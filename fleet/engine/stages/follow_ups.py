@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from fleet.agents.planning.drafts import free_id
-from fleet.engine.changes import Change, tasks_after
+from fleet.engine.changes import Change, tasks_after, with_follow_ups
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.stages.resources import role_tools
 from fleet.errors import PlanError
@@ -40,15 +40,8 @@ def change_for(step: LeasedStep, proposer: Task, proposals: Sequence[Mapping[str
         for task in tasks:
             after = (proposer.task_id, *(names[task_id] for task_id in task.depends_on if task_id in names))
             added[names[task.task_id]] = task.model_copy(update={"task_id": names[task.task_id], "depends_on": after})
-    waiting = [
-        task.model_copy(update={"depends_on": tuple(dict.fromkeys((*task.depends_on, *added)))})
-        for task in now.tasks.values()
-        if proposer.task_id in task.depends_on and task.task_id not in added
-    ]
     reason = f"Task {proposer.task_id} proposed {len(added)} follow-up tasks."
-    # An output that was written before its follow-ups ran cannot be the report.
-    report_task = None if now.state.report_task == proposer.task_id else now.state.report_task
-    change = Change(put=[*added.values(), *waiting], report_task=report_task, reason=reason)
+    change = with_follow_ups(proposer.task_id, added.values(), now, reason=reason)
     check(change, now)
     return change
 
