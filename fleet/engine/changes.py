@@ -1,7 +1,7 @@
 """Compiling a plan, or a change to one, into what the record installs in one transaction."""
 
 import json
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -78,17 +78,21 @@ def after_follow_ups(task: Task, follow_ups: Mapping[str, Sequence[str]]) -> Tas
     return task.model_copy(update={"depends_on": tuple(dict.fromkeys((*task.depends_on, *more)))})
 
 
+def reachable(roots: Iterable[str], next_to: Callable[[list[str]], Iterable[str]]) -> set[str]:
+    """`next_to` is given a whole layer, since it may have to ask Redis."""
+    found, layer = set[str](), set(roots)
+    while layer:
+        found |= layer
+        layer = set(next_to(list(layer))) - found
+    return found
+
+
 def with_descendants(tasks: Iterable[Task], roots: Iterable[str]) -> set[str]:
     dependents: dict[str, list[str]] = {}
     for task in tasks:
         for dependency in task.depends_on:
             dependents.setdefault(dependency, []).append(task.task_id)
-    found, frontier = set[str](), list(roots)
-    while frontier:
-        if (task_id := frontier.pop()) not in found:
-            found.add(task_id)
-            frontier += dependents.get(task_id, ())
-    return found
+    return reachable(roots, lambda layer: (i for task_id in layer for i in dependents.get(task_id, ())))
 
 
 def tasks_after(change: Change, before: Mapping[str, Task]) -> dict[str, Task]:

@@ -10,7 +10,7 @@ from typing import Any
 from fleet.agents.items.sources import Items, read_items
 from fleet.agents.prompts import render
 from fleet.agents.work.inputs import Input
-from fleet.engine.changes import Change, after_follow_ups, can_join
+from fleet.engine.changes import Change, after_follow_ups, can_join, reachable
 from fleet.engine.estimating import calls as sizes
 from fleet.engine.estimating.calls import Calls
 from fleet.engine.estimating.load import Load, Span
@@ -246,11 +246,8 @@ class Forecast:
 
 
 def _author(tasks: Mapping[str, Task], reader: Task, owner: str) -> Author:
-    above, frontier, writer = set[str](), list(reader.depends_on), task_of_step(owner)
-    while frontier:
-        if (task_id := frontier.pop()) not in above:
-            above.add(task_id)
-            frontier += tasks[task_id].depends_on
+    above = reachable(reader.depends_on, lambda layer: (i for task_id in layer for i in tasks[task_id].depends_on))
+    writer = task_of_step(owner)
     return "self" if writer == reader.task_id else "beside" if writer in tasks and writer not in above else "above"
 
 

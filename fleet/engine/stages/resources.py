@@ -12,6 +12,7 @@ from fleet.agents.asking import backoff
 from fleet.agents.planning.briefing import Briefing, Earlier, RoleCard
 from fleet.agents.planning.overview import overview
 from fleet.agents.planning.templates import BUILT_IN_TEMPLATES
+from fleet.engine.changes import reachable
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.output_models import find_output_model
 from fleet.engine.parts import WorkerParts
@@ -45,12 +46,8 @@ def _earlier_run(parts: WorkerParts, run_id: str, uid: str) -> EarlierRun | None
 def workspace(step: LeasedStep) -> Workspace:
     @cache
     def ancestors() -> set[str]:
-        found, frontier = set[str](), [step.task_id] if step.task_id else []
-        while frontier:
-            found.update(frontier)
-            parents = step.reader.dependencies(frontier)
-            frontier = list({task_id for parent in parents for task_id in parent.task.depends_on} - found)
-        return found - {step.task_id}
+        own, read = {step.task_id} if step.task_id else set(), step.reader.dependencies
+        return reachable(own, lambda layer: (i for each in read(layer) for i in each.task.depends_on)) - own
 
     def earlier() -> EarlierRun | None:
         return _earlier_run(step.parts, step.run_id, step.run.uid) if step.request.after else None
