@@ -30,10 +30,9 @@ def plan_run(step: LeasedStep) -> Ending:
         request = request.model_copy(update={"clarified_goal": goal if goal != request.goal else None})
     if request.hold:
         ask = Ask(id=step.ask_id("plan"), kind="plan")
-        if step.recorded(f"decision/{ask.id}") is None:
+        if (decision := step.recorded(f"decision/{ask.id}")) is None:
             estimate, lack = estimates.of_plan(step, request, _change(step, stored))
-            ask = replace(ask, estimate=estimate, text=lack)
-        decision = _decision(step, ask, plan=json.dumps(stored))
+            raise Waiting(replace(ask, estimate=estimate, text=lack), plan=json.dumps(stored))
         if not decision.get("approved"):
             why = "Nobody approved the plan in time." if decision.get("expired") else "The plan was rejected."
             error = f"{why} {decision.get('reason', '')}".strip()
@@ -62,14 +61,9 @@ def _from_goal(step: LeasedStep) -> tuple[dict[str, Any], str]:
         if not isinstance(made, str):
             before = [known.earlier.goal] if known.earlier else []
             return made, "\n".join([*before, known.goal, *(text for pair in known.answers for text in pair)])
-        decision = _decision(step, Ask(id=step.ask_id(key), kind="question", text=made))
+        ask = Ask(id=step.ask_id(key), kind="question", text=made)
+        if (decision := step.recorded(f"decision/{ask.id}")) is None:
+            raise Waiting(ask)
         if decision.get("expired"):
             raise Failed(f"Nobody answered in time: {made}", cause="expired")
         known = replace(known, answers=[*known.answers, (made, decision["answer"])])
-
-
-def _decision(step: LeasedStep, ask: Ask, *, plan: str | None = None) -> dict[str, Any]:
-    decision: dict[str, Any] | None = step.recorded(f"decision/{ask.id}")
-    if decision is None:
-        raise Waiting(ask, plan=plan)
-    return decision
