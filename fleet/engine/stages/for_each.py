@@ -27,14 +27,15 @@ def spread_items(step: LeasedStep, task: Task, role: Role) -> None:
 
     def spread() -> None:
         found = _read_source(step, task)
-        basis, reuse = reusing.basis_of(step, task), reusing.ItemReuse()
+        basis, reused, ran_because = reusing.basis_of(step, task), dict[str, ItemAnswer](), ""
         if step.request.after:
             items = list(found.items)
-            found, reuse = replace(found, items=iter(items)), reusing.reuse_items(step, task, basis, items)
-        _require_approval(step, task, found, reuse.answers)
-        unchecked = [THE_DATE, *sorted({name for answer in reuse.answers.values() for name in answer.unchecked})]
-        about = {"basis": basis, "reused": len(reuse.answers), "unchecked": unchecked, "ran_because": reuse.ran_because}
-        _store(step, _layout(step, task, role, found).model_copy(update=about), found, reuse.answers)
+            found = replace(found, items=iter(items))
+            reused, ran_because = reusing.reuse_items(step, task, basis, items)
+        _require_approval(step, task, found, reused)
+        unchecked = [THE_DATE, *sorted({name for answer in reused.values() for name in answer.unchecked})]
+        about = {"basis": basis, "reused": len(reused), "unchecked": unchecked, "ran_because": ran_because}
+        _store(step, _layout(step, task, role, found).model_copy(update=about), found, reused)
 
     while True:
         try:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -71,39 +70,25 @@ def work_done(step: LeasedStep, job: Assignment) -> tuple[dict[str, str], list[s
     return merged(entry.get("read", {}) for entry in calls), unchecked, spent if replies else None
 
 
-@dataclass
-class ItemReuse:
-    """Which of a for_each task's items have an answer in the earlier run, and why the others have none."""
-
-    answers: dict[str, ItemAnswer] = field(default_factory=dict)
-    # The ids of the others, by reason.
-    reasons: dict[str, list[str]] = field(default_factory=partial(defaultdict, list))
-    # A reason that holds for all.
-    common_reason: str = ""
-
-    @property
-    def ran_because(self) -> str:
-        most = sorted(self.reasons.items(), key=lambda pair: -len(pair[1]))
-        parts = [f"{reason} ({len(ids):,}): {differences.listed(ids)}" for reason, ids in most[:_MOST_REASONS]]
-        if rest := sum(len(ids) for _, ids in most[_MOST_REASONS:]):
-            parts.append(f"files that they read changed ({rest:,} more)")
-        return self.common_reason or "; ".join(parts)
-
-
-def reuse_items(step: LeasedStep, task: Task, now: Basis, items: Sequence[Item]) -> ItemReuse:
+def reuse_items(step: LeasedStep, task: Task, now: Basis, items: Sequence[Item]) -> tuple[dict[str, ItemAnswer], str]:
+    """The earlier run's answers that still hold, by their items' keys, and why the other items have none."""
     if earlier_run(step) is None:
-        return ItemReuse()
+        return {}, ""
     table, judge = earlier_table(step, task.task_id), _judge(step, task, now)
     reason = _ASKED if step.state.restarts else step.read(partial(judge.about_table, table))
     if reason or table is None:
-        return ItemReuse(common_reason=reason or "")
-    reuse = ItemReuse()
+        return {}, reason or ""
+    answers, ids_by_reason = {}, defaultdict(list)
     for item, found in zip(items, step.read(partial(judge.about_items, table, items)), strict=True):
         if isinstance(found, str):
-            reuse.reasons[found].append(item.id)
+            ids_by_reason[found].append(item.id)
         else:
-            reuse.answers[item.key] = found
-    return reuse
+            answers[item.key] = found
+    most = sorted(ids_by_reason.items(), key=lambda pair: -len(pair[1]))
+    reasons = [f"{why} ({len(ids):,}): {differences.listed(ids)}" for why, ids in most[:_MOST_REASONS]]
+    if rest := sum(len(ids) for _, ids in most[_MOST_REASONS:]):
+        reasons.append(f"files that they read changed ({rest:,} more)")
+    return answers, "; ".join(reasons)
 
 
 def earlier_table(step: LeasedStep, task_id: str) -> StoredTable | None:
