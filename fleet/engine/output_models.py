@@ -1,8 +1,11 @@
 """Finding the pydantic model behind a run's output schema, for the sake of its validators."""
 
+import json
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -15,11 +18,11 @@ def handed_over(settings: Settings) -> Path:
     return settings.home / "redis" / f"{settings.lane}.models"
 
 
-def find_output_model(settings: Settings, run_id: str, reference: str | None) -> type[BaseModel] | None:
+def find_validators(settings: Settings, name: str, reference: str | None) -> Callable[[Any], object] | None:
     model: type[BaseModel] | None = None
     with suppress(Exception):  # importing the caller's module may raise anything
-        if settings.lane and (path := handed_over(settings) / run_id).exists():
+        if settings.lane and (path := handed_over(settings) / name).exists():
             model = pickle.loads(path.read_bytes())
         elif reference:
             model = load_object(reference)
-    return model
+    return None if model is None else lambda value: model.model_validate_json(json.dumps(value))

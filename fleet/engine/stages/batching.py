@@ -45,11 +45,7 @@ def require_batches(step: LeasedStep, plan: Plan | None) -> None:
         step.parts.gateway().require_batches(used)
 
 
-def tend_batches(step: LeasedStep) -> Ending:
-    return _Pass(step).run()
-
-
-class _Pass:
+class BatchPass:
     def __init__(self, step: LeasedStep) -> None:
         self._step = step
         self._redis: Any = step.parts.redis

@@ -7,7 +7,7 @@ from functools import partial
 from fleet.agents.conclusion import conclude
 from fleet.engine.leased_step import LeasedStep
 from fleet.engine.observers.base import Ending
-from fleet.engine.stages.batching import tend_batches
+from fleet.engine.stages.batching import BatchPass
 from fleet.engine.stages.outcome import finish
 from fleet.errors import RunNotFound
 from fleet.models.quota.budget import charge_lost
@@ -24,7 +24,7 @@ def do_chore(step: LeasedStep) -> Ending:
     if step.state.id == NOTIFY_STEP:
         return _notify(step)
     if step.state.id == BATCHES_STEP:
-        return tend_batches(step)
+        return BatchPass(step).run()
     _remember(step, step.state.id.removeprefix(REMEMBER_STEP))
     return finish(step, TaskStatus.SUCCEEDED)
 

@@ -1,6 +1,5 @@
 """What a step finds around it on this worker: the workspace, the roles' tools and the memory."""
 
-import json
 import logging
 import random
 import time
@@ -14,7 +13,7 @@ from fleet.agents.planning.overview import overview
 from fleet.agents.planning.templates import BUILT_IN_TEMPLATES
 from fleet.engine.changes import reachable
 from fleet.engine.leased_step import LeasedStep
-from fleet.engine.output_models import find_output_model
+from fleet.engine.output_models import find_validators
 from fleet.engine.parts import WorkerParts
 from fleet.files.reads import Author
 from fleet.files.workspace import Workspace
@@ -144,7 +143,7 @@ def search_memory(step: LeasedStep, query: str) -> str:
 
 def output_check(step: LeasedStep) -> Callable[[Any], object] | None:
     """The validators of the caller's pydantic model, where this worker can find it. Its schema holds regardless."""
-    return _validators(step, step.run_id, step.request.output_model)
+    return find_validators(step.parts.settings, step.run_id, step.request.output_model)
 
 
 def task_check(step: LeasedStep, task: Task) -> Callable[[Any], object] | None:
@@ -152,11 +151,4 @@ def task_check(step: LeasedStep, task: Task) -> Callable[[Any], object] | None:
     if task.output_schema is None or not step.request.task_models:
         return None
     digest = schema_digest(task.output_schema)
-    return _validators(step, f"{step.run_id}.{digest}", step.request.task_models.get(digest))
-
-
-def _validators(step: LeasedStep, name: str, reference: str | None) -> Callable[[Any], object] | None:
-    model = find_output_model(step.parts.settings, name, reference)
-    if model is None:
-        return None
-    return lambda value: model.model_validate_json(json.dumps(value))
+    return find_validators(step.parts.settings, f"{step.run_id}.{digest}", step.request.task_models.get(digest))
