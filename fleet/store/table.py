@@ -194,10 +194,8 @@ class StoredTable:
 
     def pairs(self, start: int = 0, stop: int | None = None) -> Iterator[tuple[Item, ItemAnswer]]:
         for _, stored in self._pages(start, stop):
-            contents = _parse(each[KEY_CHARS:] for each in stored)
-            items = [Item(item_id, value, content) for item_id, value, content in contents]
-            for item, each in zip(items, stored, strict=True):
-                item.key = each[:KEY_CHARS].decode()
+            parsed = zip(_parse(each[KEY_CHARS:] for each in stored), stored, strict=True)
+            items = [Item(name, value, content, each[:KEY_CHARS].decode()) for (name, value, content), each in parsed]
             answers = self.answers([self.layout.salt + item.key for item in items])
             yield from zip(items, (answer or ItemAnswer(error=NOT_DONE) for answer in answers), strict=True)
 

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
@@ -77,23 +78,18 @@ def _tools(role: Role, wanted: tuple[str, ...] | None) -> dict[str, Any]:
             if wanted is None or reference in wanted or (wanted and reference not in BUILT_IN_TOOLS | RUN_TOOLS):
                 found[reference] = ""
         elif wanted != ():
-            name, described = _own_tool(role.name, _Same(reference))
+            name, described = _own_tool(role.name, _Same(id(reference), reference))
             if wanted is None or name in wanted:
                 found[name] = described
     return found
 
 
+@dataclass(frozen=True)
 class _Same:
     """A cache's key for a callable, which need not be hashable."""
 
-    def __init__(self, reference: Reference) -> None:
-        self.reference = reference
-
-    def __hash__(self) -> int:
-        return id(self.reference)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.reference is self.reference
+    id: int
+    reference: Reference = field(compare=False)
 
 
 @lru_cache(maxsize=512)
