@@ -50,7 +50,7 @@ class Completion:
         self._lessons = lessons
         self._quirks: dict[str, str] = {}
         self._live: LiveText | None = None
-        self._outages = OutageWatch()
+        self._outages = OutageWatch(route.target.provider.options.give_up_after)
         if len(lessons) >= MOST_LESSONS:
             lessons.clear()
         conversation = (caller.run_id, caller.step, caller.task_id, request.purpose, route.target.key)

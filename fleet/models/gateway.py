@@ -1,7 +1,6 @@
 """The one way to a model."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -20,7 +19,6 @@ from fleet.models.embeddings import BATCH, embed_batch
 from fleet.models.endpoints import DEFAULT, Redactor, Target, find_provider, find_targets, require_price
 from fleet.models.errors import BudgetSpent, ContextOverflow, ModelError, Paused, Refused, TryLater, Unusable
 from fleet.models.exchange import Caller, Reply, Request
-from fleet.models.outages import Patience
 from fleet.models.prices import find_tariff
 from fleet.models.quota.admission import Accounts, Admission
 from fleet.models.quota.budget import ledger_keys
@@ -60,7 +58,7 @@ class Gateway:
             caller = replace(caller, batch=None)
         failures: dict[str, ModelError] = {}
         calls: dict[str, Completion] = {}
-        targets, patience = self._role_targets(request.role), defaultdict[str, Patience](Patience)
+        targets = self._role_targets(request.role)
         while True:
             pauses = []
             for target in (target for target in targets if target.key not in failures):
@@ -69,11 +67,9 @@ class Gateway:
                     with route.naming_errors():
                         if target.key not in calls:
                             calls[target.key] = self._completion(route, request, caller, seconds)
-                        try:
-                            return calls[target.key].run()
-                        except Paused as paused:
-                            patience[target.key].spend(paused, target.provider.options.give_up_after)
-                            pauses.append((target, paused))
+                        return calls[target.key].run()
+                except Paused as paused:
+                    pauses.append((target, paused))
                 except BudgetSpent:
                     raise
                 except (TryLater, Refused) as error:

@@ -23,13 +23,16 @@ Check = Callable[[float], Outcome | None]
 class OutageWatch:
     """One call's dealings with one model that may be down."""
 
-    def __init__(self) -> None:
+    def __init__(self, give_up_after: float) -> None:
+        self._give_up_after = give_up_after
         self._failed: Outcome | None = None
         self._was_down = False
         self._refusals = 0
+        self._since: float | None = None
+        self._paused_at = self._waited = 0.0
 
     def send(self, send: Callable[[], Outcome], check: Check) -> Outcome:
-        """Raises `Paused` if the caller is to try its fallbacks, and then ask again."""
+        """Raises `Paused` if the caller is to try its fallbacks, and then ask again. In the end, `GaveUp`."""
         try:
             if self._failed and (own := self._look_into(self._failed, check)):
                 return own
@@ -41,7 +44,17 @@ class OutageWatch:
             return self._look_into(outcome, check) or self._pause(outcome)
         except Paused as paused:
             self._was_down |= paused.since is not None
+            self._count_wait(paused)
             raise
+
+    def _count_wait(self, paused: Paused) -> None:
+        """For the model to come back. A wait for quota or for a reply does not count."""
+        now = time.monotonic()
+        if paused.since and paused.since == self._since:
+            self._waited += now - self._paused_at
+        self._since, self._paused_at = paused.since, now
+        if paused.since and 0 < self._give_up_after <= self._waited:
+            raise gave_up(self._give_up_after, str(paused))
 
     def _look_into(self, failed: Outcome, check: Check) -> Outcome | None:
         """The outcome, if the request failed by itself. None if it is to be sent again."""
@@ -59,22 +72,6 @@ class OutageWatch:
         assert outcome.fault
         seconds = 0.25 * 2 ** min(self._refusals - 1, FREE_REPEATS)
         raise Paused(outcome.fault.cause, since=outcome.ticket.down_since, seconds=seconds)
-
-
-class Patience:
-    """How long one call has waited for one model to come back. Its wait for quota or for a reply does not count."""
-
-    def __init__(self) -> None:
-        self._since: float | None = None
-        self._paused_at = self._waited = 0.0
-
-    def spend(self, paused: Paused, most: float) -> None:
-        now = time.monotonic()
-        if paused.since and paused.since == self._since:
-            self._waited += now - self._paused_at
-        self._since, self._paused_at = paused.since, now
-        if paused.since and 0 < most <= self._waited:
-            raise gave_up(most, str(paused))
 
 
 def gave_up(seconds: float, cause: str) -> GaveUp:
