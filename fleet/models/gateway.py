@@ -11,7 +11,6 @@ from redis import Redis
 
 from fleet.errors import SettingsError
 from fleet.models.apis import choose_api
-from fleet.models.batches.lines import Lines
 from fleet.models.batches.providers import AnthropicBatches, Batches, OpenAIBatches
 from fleet.models.batches.route import BatchRoute, at_half_price
 from fleet.models.completion import Completion, Lessons
@@ -23,7 +22,7 @@ from fleet.models.prices import find_tariff
 from fleet.models.quota.admission import Accounts, Admission
 from fleet.models.quota.budget import ledger_keys
 from fleet.models.quota.scripts import run_script
-from fleet.models.quota.windows import announce_quotas, learn_quirks, target_keys
+from fleet.models.quota.windows import announce_quotas, target_keys
 from fleet.models.route import Route
 from fleet.settings import Role, Settings
 from fleet.store.connection import OUTAGES
@@ -142,22 +141,13 @@ class Gateway:
         return replace(caller, scope_tokens=tokens, scope_usd=usd) if caller.run_id and (tokens or usd) else caller
 
     def _completion(self, route: Route, request: Request, caller: Caller, seconds: float) -> Completion:
-        accounts, target = self._accounts, route.target
         if caller.batch:
-            tariff = at_half_price(route.tariff)
-            route = BatchRoute(
-                target=target,
-                tariff=tariff,
-                transport=route.transport,
-                redact=route.redact,
-                admit=partial(Admission, accounts, target, tariff),
-                lines=Lines(accounts.redis, accounts.keys, caller.run_id),
-                learn=partial(learn_quirks, accounts.redis, accounts.keys, target),
-            )
+            route = BatchRoute(**vars(replace(route, tariff=at_half_price(route.tariff))), accounts=self._accounts)
             # With no lessons, since each worker that replays the call must make the same requests.
             return Completion(route, request, caller, seconds=seconds, stream=False, lessons={})
         route.warm()
-        stream = self._settings.stream if target.provider.options.stream is None else target.provider.options.stream
+        options = route.target.provider.options
+        stream = self._settings.stream if options.stream is None else options.stream
         return Completion(route, request, caller, seconds=seconds, stream=stream, lessons=self._lessons)
 
     def _wait(self, caller: Caller, pauses: list[tuple[Target, Paused]]) -> None:
@@ -201,12 +191,11 @@ class Gateway:
 
             if provider.name not in self._transports:
                 self._transports[provider.name] = Transport(provider, self._redact)
-            tariff = find_tariff(self._settings, provider.name, provider.address, target.model)
             route = self._routes[provider.name, target.model] = Route(
                 target=target,
-                tariff=tariff,
+                tariff=find_tariff(self._settings, provider.name, provider.address, target.model),
                 transport=self._transports[provider.name],
-                admit=partial(Admission, self._accounts, target, tariff),
+                admit=partial(Admission, self._accounts),
                 redact=self._redact,
             )
         return route

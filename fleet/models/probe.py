@@ -132,7 +132,7 @@ class _Probe:
             target=target,
             tariff=find_tariff(settings, provider.name, provider.address, target.model),
             transport=Transport(provider, redact),
-            admit=lambda _: leave,
+            admit=lambda *_: leave,
             redact=redact,
         )
 

@@ -60,7 +60,7 @@ class Route:
     target: Target
     tariff: Tariff | None
     transport: "Transport"
-    admit: Callable[[Order], Leave]
+    admit: Callable[[Target, Tariff | None, Order], Leave]
     redact: Redactor
 
     def warm(self, api: Api | None = None) -> None:
@@ -78,7 +78,7 @@ class Route:
         """`build` makes the request once the ticket says what it may hold."""
         patience, first_refusal = self.target.provider.options.give_up_after or float("inf"), None
         while True:
-            leave = self.admit(order)
+            leave = self.admit(self.target, self.tariff, order)
             with leave.ticket() as ticket:
                 outcome = self._exchange(order, build(ticket), leave, ticket, on_text)
                 fault = outcome.fault

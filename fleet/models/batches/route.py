@@ -13,7 +13,9 @@ from fleet.models.encoding import encode
 from fleet.models.errors import InBatch
 from fleet.models.outages import gave_up
 from fleet.models.prices import Tariff
+from fleet.models.quota.admission import Accounts
 from fleet.models.quota.ticket import Order, Ticket
+from fleet.models.quota.windows import learn_quirks
 from fleet.models.replies.faults import Fault, Kind, find_fault
 from fleet.models.route import Outcome, Route, Sending
 from fleet.models.tokens import Tokens
@@ -30,8 +32,7 @@ def at_half_price(tariff: Tariff | None) -> Tariff | None:
 
 @dataclass(frozen=True, kw_only=True)
 class BatchRoute(Route):
-    lines: Lines
-    learn: Callable[[dict[str, str]], None]
+    accounts: Accounts
 
     def send(
         self,
@@ -45,10 +46,10 @@ class BatchRoute(Route):
         while True:
             outcome = self._answered(order, build)
             if 0 < order.size.tight < (outcome.ticket.used or Tokens()).input:
-                self.learn({"dense": "on"})
+                self._learn({"dense": "on"})
             if (fault := outcome.fault) and step_down:
                 outcome = replace(outcome, change=step_down(fault, outcome))
-                self.learn({} if outcome.change.only_here else outcome.change.quirks)
+                self._learn({} if outcome.change.only_here else outcome.change.quirks)
             if not fault or outcome.change.quirks:
                 return outcome
             if outcome.ticket.is_old and fault.kind in _MENDABLE:
@@ -59,11 +60,15 @@ class BatchRoute(Route):
                 return outcome
             repeats += 1
 
+    def _learn(self, quirks: dict[str, str]) -> None:
+        learn_quirks(self.accounts.redis, self.accounts.keys, self.target, quirks)
+
     def _answered(self, order: Order, build: Callable[[Ticket], Sending]) -> Outcome:
         batch, provider = order.caller.batch, self.target.provider
         assert batch
         line_id = batch.next_line(self.target.key)
-        [line] = batch.read(lambda: self.lines.read([line_id]))
+        lines = Lines(self.accounts.redis, self.accounts.keys, order.caller.run_id)
+        [line] = batch.read(lambda: lines.read([line_id]))
         if line and (result := line.result):
             ticket = Ticket(
                 cap=line.cap, squeezed=line.squeezed, quirks=line.quirks, used=result.used, cost=result.cost
@@ -71,7 +76,7 @@ class BatchRoute(Route):
             ticket.is_old = line.epoch < batch.epoch
             return Outcome(build(ticket), result.answer, find_fault(result.answer, self.redact), ticket)
         if line is None:
-            with self.admit(order).ticket() as ticket:
+            with self.admit(self.target, self.tariff, order).ticket() as ticket:
                 sending = build(ticket)
                 body = {name: value for name, value in sending.body.items() if not name.startswith("stream")}
                 pool = Pool(endpoint=provider.name, model=self.target.model, api=sending.api.name, stops=batch.stops)
