@@ -105,8 +105,6 @@ class _Unmetered:
         if ticket.rate_limited:
             raise TryLater("it answered 429 (rate limit)")
 
-    def sending(self) -> None: ...
-
     def sent(self) -> None: ...
 
 

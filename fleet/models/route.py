@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -112,7 +113,7 @@ class Route:
                 encode(sending.body),
                 {name: quote(value, safe="", errors="replace") for name, value in named.items() if value},
                 seconds=order.seconds,
-                on_sending=leave.sending,
+                on_sending=partial(setattr, ticket, "sent", True),
                 on_sent=leave.sent,
                 on_text=on_text,
             )

@@ -115,9 +115,6 @@ class Admission:
                     run_script(self._accounts.redis, "settle", self._settlement() | {"repeated": tried})
             raise
 
-    def sending(self) -> None:
-        self._ticket.sent = True
-
     def sent(self) -> None:
         """Start the quota's window from now, however long connecting took."""
         if self._grant["counted"]:
