@@ -4,16 +4,16 @@ import contextvars
 import os
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import cache, partial
 from queue import Empty, SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fleet.threads import cores
 from fleet.threads.interrupts import Interrupt, checkpoint, holding, wait_for
+from fleet.threads.once import PerProcess
 
 _T = TypeVar("_T")
 
@@ -118,21 +118,14 @@ class ThreadPool:
     is_concurrent = True
 
     def __init__(self, size: int) -> None:
-        self._size = size
-        self._reset()
-
-    def _reset(self) -> None:
-        self._pid = os.getpid()
-        self._slots = threading.Semaphore(self._size)
-        self._lock = threading.Lock()
-        self._abandoned: Counter[str] = Counter()
+        self._slots = PerProcess(partial(threading.Semaphore, size))
+        self._abandoned = PerProcess(dict[str, set[Future[Any]]])
 
     def run(self, function: Callable[[], _T], *, seconds: float = 0, name: str = "") -> _T:
         """The clock starts when a thread is free."""
-        if self._pid != os.getpid():
-            self._reset()
-        with holding(self._slots):
-            if self._abandoned[name] >= MAX_ABANDONED:
+        hanging = self._abandoned().setdefault(name, set())
+        with holding(self._slots()):
+            if len(hanging) >= MAX_ABANDONED:
                 raise RuntimeError(f"{MAX_ABANDONED} earlier calls of {name} still hang, so this one was not started.")
             checkpoint()
             future = start(function)
@@ -140,14 +133,10 @@ class ThreadPool:
                 if not has_ended(future, seconds or None):
                     raise Abandoned(f"{name} did not finish within {seconds:g} s.")
             except BaseException:
-                self._count_abandoned(name, 1)
-                future.add_done_callback(lambda _: self._count_abandoned(name, -1))
+                hanging.add(future)
+                future.add_done_callback(hanging.discard)
                 raise
         error = future.exception()
         if error and not isinstance(error, Exception | Interrupt):  # a function's `sys.exit()` must not end the worker
             raise RuntimeError(f"It ended with {error!r}.") from error
         return future.result()
-
-    def _count_abandoned(self, name: str, change: int) -> None:
-        with self._lock:
-            self._abandoned[name] += change
