@@ -191,9 +191,7 @@ class Completion:
     def _lost_images(self, sent: Sending) -> bool:
         """Older ones, which shortening removes first, were seen in their own turn."""
         latest = list(takewhile(lambda message: message["role"] != "assistant", reversed(self._asked.messages)))
-        return count_images(sent.prompt.messages) < count_images(latest) or (
-            count_images(sent.prompt.messages) < count_images(self._request.messages)
-        )
+        return count_images(sent.prompt.messages) < max(count_images(latest), count_images(self._request.messages))
 
     def _is_ollama(self, outcome: Outcome) -> bool:
         port = urlsplit(self._route.target.provider.address).port
