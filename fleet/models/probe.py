@@ -187,4 +187,6 @@ class _Probe:
         try:
             return call.run()
         except BadReply:  # it answered, however poorly
+            if not self._route.outcomes:  # but nothing could be read
+                raise
             return Reply(message={}, model=self._route.target.model)

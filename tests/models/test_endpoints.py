@@ -1,4 +1,5 @@
 import inspect
+import itertools
 import re
 import subprocess
 import sys
@@ -159,6 +160,12 @@ def test_the_probe_reports_what_each_model_can_do(rig):
     assert "OPENAI_API_KEY" in locked.error
     assert KEY not in locked.error
     assert "unknown endpoint" in gone.error
+
+
+def test_the_probe_reports_a_first_reply_that_is_too_long_to_read(rig):
+    model = rig(Http(body=itertools.chain([b"{"], itertools.repeat(b"a" * 2**20))))
+    [report] = probe_endpoints(model.settings, [Role("writer")])
+    assert "too long" in report.error
 
 
 @pytest.mark.parametrize("page", ["models.md", "quota-and-budget.md"])
