@@ -20,6 +20,8 @@ _MOST_SHARED_BYTES = 64_000
 
 
 class _Trip:
+    """It keeps and raises copies of errors. A kept traceback would hold a step's conversation in a cycle."""
+
     def __init__(self, *commands: Command) -> None:
         self.commands = list(commands)
         self._replies: list[Any] = []
@@ -31,7 +33,7 @@ class _Trip:
             connection = pool.get_connection(*_COMMAND_NAME)
             connection.retry.call_with_retry(lambda: self._ask(connection), lambda _: connection.disconnect())
         except Exception as error:
-            self._fault = error
+            self._fault = copy.copy(error)
         finally:
             if connection:
                 if len(self._replies) < len(self.commands):  # or its next user would read the rest
@@ -42,7 +44,7 @@ class _Trip:
         if place >= len(self._replies):
             raise copy.copy(self._fault or redis.ConnectionError("the thread that sent it was interrupted"))
         if isinstance(reply := self._replies[place], redis.ResponseError):
-            raise reply
+            raise copy.copy(reply)
         return reply
 
     def _ask(self, connection: Any) -> None:
@@ -52,7 +54,7 @@ class _Trip:
             try:
                 self._replies.append(connection.read_response())
             except redis.ResponseError as error:
-                self._replies.append(error)
+                self._replies.append(copy.copy(error))
 
 
 def send_alone(pool: Any, command: Command) -> Any:

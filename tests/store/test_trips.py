@@ -1,4 +1,6 @@
+import gc
 import uuid
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -80,6 +82,19 @@ def test_when_the_sender_is_interrupted_the_others_hear_of_an_outage_and_trips_g
         patch.setattr("fleet.store.trips._Trip._ask", interrupted)
         assert worker.together(a="", b="") == [KeyboardInterrupt, redis.ConnectionError]
     assert worker.ask("next") == "next"
+
+
+def test_a_scripts_error_keeps_nothing_of_its_caller_alive(worker):
+    def step():
+        conversation = {"a set can be referred to weakly"}
+        assert worker.ask("a", "ERR wrong") is redis.ResponseError
+        return weakref.ref(conversation)
+
+    gc.disable()
+    try:
+        assert step()() is None
+    finally:
+        gc.enable()
 
 
 def test_a_long_script_goes_alone(worker):
