@@ -1,8 +1,8 @@
 """From tasks to Celery's groups and chords.
 
 A step with several dependencies is the body of a chord of its own, whose header has one relay for each of them. The
-relays are parked when the chord is applied. One is released when its dependency ends, however that ended. Celery counts
-them, and fires the body.
+relays are parked when the chord is applied. One is counted when its dependency ends, however that ended: the early ones
+by the record, and the last by Celery's backend, which fires the body.
 """
 
 import json
