@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from fleet.errors import SettingsError
 from fleet.frozen import describe_errors
 from fleet.models.apis import has_anthropic_sdk
-from fleet.models.encoding import digest
 from fleet.models.prices import find_tariff
 from fleet.settings import Role, Settings
 from fleet.settings.models import Endpoint
+from fleet.text.encoding import digest
 from fleet.text.names import unknown_name
 
 DEFAULT = "default"

@@ -12,7 +12,6 @@ from urllib.parse import quote
 from fleet.models.apis import choose_api
 from fleet.models.apis.neutral import Api, Prompt
 from fleet.models.apis.step_down import USE_RESPONSES, Change
-from fleet.models.encoding import encode
 from fleet.models.endpoints import Redactor, Target
 from fleet.models.errors import (
     BadReply,
@@ -33,6 +32,7 @@ from fleet.models.replies.cleaning import clean_text
 from fleet.models.replies.faults import Fault, Kind, find_fault
 from fleet.models.replies.response import Response
 from fleet.models.tokens import Tokens, tokens_used
+from fleet.text.encoding import encode
 
 if TYPE_CHECKING:
     from fleet.models.apis.transport import Transport

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.models.apis.neutral import count_images, without_images
-from fleet.models.encoding import encode
 from fleet.models.exchange import Message
 from fleet.models.replies.response import MOST_TOKENS, Response, as_object, content_text, count
+from fleet.text.encoding import encode
 
 # What a chat template adds, and the sentence that introduces a schema.
 TEMPLATE_TOKENS = 64

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from pydantic_core import from_json
 from redis import Redis
 
 from fleet.errors import Archived, NewerFormat, RunNotFound
@@ -79,7 +80,7 @@ class Scripts:
         encoded = json.dumps(drop_none(**arguments), ensure_ascii=False, separators=(",", ":"), default=place_of)
         reply = source_of(operation).run(self.redis, *self._address, operation, encoded, *beside)
         text, *attached = [reply] if isinstance(reply, bytes) else reply
-        answer = json.loads(text)
+        answer = from_json(text)
         declined = answer.get("refused")
         if declined == "missing":
             raise not_found(arguments["run_id"])

@@ -19,6 +19,7 @@ from typing import Any
 from fleet.plans.schema import RESERVED_PREFIX
 from fleet.store.packing import pack
 from fleet.store.table import compact
+from fleet.text.encoding import encode
 
 Message = dict[str, Any]
 Entry = dict[str, Any]
@@ -73,10 +74,9 @@ class SentWriter:
         if self._is_compact and isinstance(saved, dict) and "messages" in saved:
             value = {**entry["value"], "saved": {**saved, "messages": None}}
             entry = {**entry, "value": value, "history": self._pieces(saved["messages"], entries)}
-        return self._bytes(compact(entry))
+        return self._bytes(compact(entry).encode(errors="replace"))
 
-    def _bytes(self, text: str) -> bytes:
-        plain = text.encode(errors="replace")
+    def _bytes(self, plain: bytes) -> bytes:
         return pack(plain) if self._is_compact else plain
 
     def _pieces(self, messages: Sequence[Message], entries: Sequence[Entry]) -> list[dict[str, Any] | str]:
@@ -100,7 +100,7 @@ class SentWriter:
         return {"outputs": quotes, "rest": self._share({**message, "content": rest + content[done:]})}
 
     def _share(self, value: object) -> str:
-        text = compact(value)
+        text = encode(value)
         digest = _digest(text)
         if digest not in self._known:
             self._known.add(digest)
@@ -108,8 +108,8 @@ class SentWriter:
         return digest
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]
+def _digest(text: str | bytes) -> str:
+    return hashlib.sha256(text if isinstance(text, bytes) else text.encode(errors="replace")).hexdigest()[:20]
 
 
 def _alike_text(text: str, content: str, at: int) -> int:

@@ -9,10 +9,10 @@ from itertools import count
 from typing import TYPE_CHECKING, Self
 
 from fleet.agents.step import Step
-from fleet.models.encoding import digest, encode
 from fleet.models.errors import BudgetSpent, ModelError
 from fleet.models.exchange import Message, Reply, Request
 from fleet.settings import Role
+from fleet.text.encoding import digest, encode
 from fleet.threads.interrupts import HandOver, Interrupt, Interrupter, Revoked, wait_for
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from typing import Any
 from fleet.models.apis import CHAT
 from fleet.models.apis.neutral import Api, Prompt, parts_of, text_part, without_images
 from fleet.models.apis.schemas import portable
-from fleet.models.encoding import digest, encode
 from fleet.models.endpoints import Target
 from fleet.models.exchange import Message, OwnOptions, Request
 from fleet.models.replies.response import as_object
+from fleet.text.encoding import digest, encode
 
 Quirks = Mapping[str, str]
 OFF = "off"

@@ -8,7 +8,6 @@ from typing import Any
 from redis import Redis
 
 from fleet.frozen import Frozen
-from fleet.models.encoding import encode
 from fleet.models.exchange import Caller
 from fleet.models.prices import Tariff
 from fleet.models.quota.budget import cost_of, ledger_keys
@@ -16,6 +15,7 @@ from fleet.models.quota.scripts import run_script
 from fleet.models.replies.response import Response
 from fleet.models.tokens import Size, Tokens, tokens_used
 from fleet.store.keys import Keys
+from fleet.text.encoding import encode
 
 # The status of a line whose batch the provider did not take within `give_up_after`.
 GAVE_UP = 0

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from fleet.models.apis.step_down import Change
 from fleet.models.batches.lines import GAVE_UP, Lines, Pool
-from fleet.models.encoding import encode
 from fleet.models.errors import InBatch
 from fleet.models.outages import gave_up
 from fleet.models.prices import Tariff
@@ -19,6 +18,7 @@ from fleet.models.quota.windows import learn_quirks
 from fleet.models.replies.faults import Fault, Kind, find_fault
 from fleet.models.route import Outcome, Route, Sending
 from fleet.models.tokens import Tokens
+from fleet.text.encoding import encode
 
 # How often a line that the provider failed, or let expire, is sent again before that counts against its task.
 FREE_REPEATS = 3

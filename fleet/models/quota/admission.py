@@ -15,7 +15,6 @@ from redis import Redis
 
 from fleet.models.apis.parameters import LEAST_OUTPUT
 from fleet.models.batches.lines import batch_keys
-from fleet.models.encoding import encode
 from fleet.models.endpoints import Target
 from fleet.models.errors import InBatch, NotTried, Paused, Refused
 from fleet.models.prices import Tariff
@@ -28,6 +27,7 @@ from fleet.models.quota.windows import flows, quota_terms, target_keys
 from fleet.models.tokens import Tokens
 from fleet.store.connection import OUTAGES
 from fleet.store.keys import Keys
+from fleet.text.encoding import encode
 from fleet.threads import interrupts
 
 # The cap of a role that has none, when a budget or a token quota needs one.

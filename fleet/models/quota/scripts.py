@@ -5,8 +5,8 @@ from typing import Any
 
 from redis import Redis
 
-from fleet.models.encoding import encode
 from fleet.store.lua_source import LuaSource, link
+from fleet.text.encoding import encode
 
 _NEEDS = {
     "admit": ("quota", "budget", "health"),

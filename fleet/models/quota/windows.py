@@ -5,13 +5,13 @@ from typing import Any
 
 from redis import Redis
 
-from fleet.models.encoding import digest
 from fleet.models.endpoints import Target, endpoint_options
 from fleet.models.exchange import Caller
 from fleet.models.quota.scripts import run_script
 from fleet.settings import Settings
 from fleet.store.connection import OUTAGES
 from fleet.store.keys import Keys
+from fleet.text.encoding import digest
 
 
 def quota_key(keys: Keys, endpoint: str) -> str:
