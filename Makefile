@@ -13,8 +13,8 @@ OLDEST := .cache/oldest
 OLDEST_PINS := celery==5.4.0 kombu==5.3.4 redis==5.2.1 openai==1.109.1
 # Contracts with Celery, joins, deaths, a lost broker, and the SDK's requests.
 OLDEST_TESTS := tests/engine/celery tests/engine/runs/test_scheduling.py tests/engine/durability/test_messages.py \
-	tests/engine/durability/test_dead_workers.py tests/store/test_redis_restart.py tests/models/test_transport.py \
-	tests/models/test_connections.py
+	tests/engine/durability/test_dead_workers.py tests/store/test_redis_restart.py tests/store/test_trips.py \
+	tests/models/test_transport.py tests/models/test_connections.py
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK) --editable

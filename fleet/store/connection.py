@@ -61,7 +61,9 @@ class _Client(redis.Redis):
         """Most of a task's commands are scripts, whose replies need none of redis-py's costly layers."""
         if words[0] != "EVALSHA":
             return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
-        return (self.trips().send if self.trips else send_alone)(self.connection_pool, words)
+        # Encoded here, so that a word which cannot be fails no other thread's command.
+        command = list(map(self.get_encoder().encode, words))
+        return (self.trips().send if self.trips else send_alone)(self.connection_pool, command)
 
 
 def share_trips(client: Any) -> None:

@@ -11,12 +11,14 @@ from typing import Any
 
 import redis
 
-Command = Sequence[Any]
+Command = Sequence[bytes]
 
 # A pool needs it up to redis-py 5.2, and warns of it after.
 _COMMAND_NAME = ["EVALSHA"] if redis.VERSION[:2] < (5, 3) else []
 # A longer script, such as one that stores a file, goes alone. On a slow network the others would wait for it.
 _MOST_SHARED_BYTES = 64_000
+# A trip that takes longer may be on a dead connection, so the next does not wait for it.
+_PATIENCE_SECONDS = 0.1
 
 
 class _Trip:
@@ -71,7 +73,7 @@ class SharedTrips:
         self._next: tuple[_Trip, threading.Event] | None = None
 
     def send(self, pool: Any, command: Command) -> Any:
-        if sum(len(word) for word in command if isinstance(word, str | bytes)) > _MOST_SHARED_BYTES:
+        if sum(map(len, command)) > _MOST_SHARED_BYTES:
             return send_alone(pool, command)
         with self._guard:
             trip, ended = self._next = self._next or (_Trip(), threading.Event())
@@ -80,13 +82,16 @@ class SharedTrips:
         if place:
             ended.wait()
             return trip.reply(place)
+        has_turn = False
         try:
-            with self._turn:
-                self._close(trip)
-                trip.make(pool)
+            has_turn = self._turn.acquire(timeout=_PATIENCE_SECONDS)
+            self._close(trip)
+            trip.make(pool)
         finally:
             self._close(trip)
             ended.set()
+            if has_turn:
+                self._turn.release()
         return trip.reply(0)
 
     def _close(self, trip: _Trip) -> None:

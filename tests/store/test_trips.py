@@ -43,7 +43,8 @@ class Worker:
 
 
 @pytest.fixture
-def worker(redis_server):
+def worker(redis_server, monkeypatch):
+    monkeypatch.setattr("fleet.store.trips._PATIENCE_SECONDS", 600)
     made = Worker(redis_server.url)
     yield made
     made.client.delete(made.key)
@@ -95,6 +96,18 @@ def test_a_scripts_error_keeps_nothing_of_its_caller_alive(worker):
         assert step()() is None
     finally:
         gc.enable()
+
+
+def test_a_word_that_cannot_be_sent_never_joins_a_trip_and_half_a_character_is_replaced(worker):
+    with worker.trips._turn:
+        assert worker.ask(None) is redis.DataError
+    assert worker.together(**{"a": "", "caf\udce9": ""}) == ["a", "caf?"]
+
+
+def test_a_trip_that_hangs_holds_up_no_later_one(worker, monkeypatch):
+    monkeypatch.setattr("fleet.store.trips._PATIENCE_SECONDS", 0.01)
+    with worker.trips._turn:
+        assert [worker.ask("a"), worker.ask("b")] == ["a", "b"]
 
 
 def test_a_long_script_goes_alone(worker):
