@@ -13,7 +13,6 @@ from anyio.streams.tls import TLSAttribute, TLSStream
 
 from fleet.threads.pool import start
 
-CONNECT_SECONDS = 10
 FAULTS = (OSError, anyio.BrokenResourceError, httpcore2.NetworkError, httpcore2.ProtocolError)
 
 
@@ -24,7 +23,7 @@ class Backend(httpcore2.AsyncNetworkBackend):
         self, host: str, port: int, timeout: float | None = None, *_: Any, **__: Any
     ) -> httpcore2.AsyncNetworkStream:
         # The name lookup needs a thread. In the loop's own pool, hung ones would hold up the rest, and the exit.
-        connect = partial(socket.create_connection, (host, port), timeout or CONNECT_SECONDS)
+        connect = partial(socket.create_connection, (host, port), timeout)
         raw = await asyncio.wrap_future(start(connect))
         raw.setblocking(False)
         raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -76,7 +75,7 @@ class _Stream(httpcore2.AsyncNetworkStream):
     ) -> httpcore2.AsyncNetworkStream:
         options: dict[str, Any] = {"hostname": server_hostname, "ssl_context": ssl_context, "server_side": False}
         try:
-            async with asyncio.timeout(CONNECT_SECONDS):
+            async with asyncio.timeout(timeout):
                 return _Stream(await TLSStream.wrap(self._inner, standard_compatible=False, **options), self._raw)
         except BaseException as error:
             await self.aclose()

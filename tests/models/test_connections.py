@@ -221,6 +221,13 @@ def test_a_server_that_hangs_up_on_tls_is_tried_later(listen):
         post(listen(lambda connection: connection.recv(65536)), b"{}", "https")
 
 
+@pytest.mark.timeout(30)
+def test_a_handshake_that_is_never_answered_has_the_limit_of_connecting(monkeypatch):
+    monkeypatch.setattr(wire, "CONNECT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(TryLater, match="connection timed out"):
+        post(silent.getsockname()[1], b"{}", "https")
+
+
 def test_a_server_that_never_pauses_does_not_keep_the_loop():
     async def read_while_others_run():
         near, far = socket.socketpair()

@@ -18,6 +18,7 @@ import socksio
 
 from fleet.threads import loops, sockets
 
+CONNECT_SECONDS = 10
 # Below the five seconds after which common servers hang up, so that no request meets a closing connection.
 KEEP_ALIVE_SECONDS = 4
 # A stream spends some 300 bytes on each token.
@@ -69,6 +70,7 @@ class Wire:
                 httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path),
                 headers=request.headers.raw,
                 content=_announced(request.content, current_flight.get()),
+                extensions={"timeout": {"connect": CONNECT_SECONDS}},
             )
         )
         body = self._body(response, lambda: idle.append((time.monotonic(), pool)))

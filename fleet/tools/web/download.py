@@ -81,6 +81,9 @@ async def _get(
             return response.headers["location"]
         body = bytearray()
         if response.is_success:
+            # Inner layers could unpack to nothing for minutes, and the loop would wait.
+            if len(response.headers.get_list("content-encoding", split_commas=True)) > 1:
+                raise ToolError("it is compressed more than once")
             too_large = ToolError(f"it is larger than {max_bytes:,} bytes ([web] max_bytes)")
             if max_bytes and int(response.headers.get("content-length", 0)) > max_bytes:
                 raise too_large
@@ -115,5 +118,5 @@ class _Network(Backend):
             raise ToolError(f"{host} is not a public address, and `allow` under [web] does not list it")
         for address in addresses[:-1]:
             with suppress(OSError):  # one address that drops packets must leave time for the next
-                return await super().connect_tcp(address, port, self.seconds / 3)
-        return await super().connect_tcp(addresses[-1], port, self.seconds)
+                return await super().connect_tcp(address, port, self.seconds / 3 or None)
+        return await super().connect_tcp(addresses[-1], port, self.seconds or None)

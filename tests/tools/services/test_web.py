@@ -76,6 +76,7 @@ def test_what_servers_really_send_is_read(site, body, type, expected):
         ({"body": pdf(""), "type": "application/pdf"}, "unread: it has no text"),
         ({"status": 302, "location": "/page"}, "redirects more than"),
         ({"status": 302, "location": "file:///nothing"}, "only full http and https"),
+        ({"body": gzip.compress(gzip.compress(b"text")), "content_encoding": "gzip, gzip"}, "more than once"),
         ({"body": "not gzip", "content_encoding": "gzip"}, "Cannot fetch"),
         (
             {"body": lambda handler: handler.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nhalf")},
@@ -208,6 +209,11 @@ def test_a_hosts_next_address_is_tried_when_the_first_refuses(site, monkeypatch)
     monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
     site.serve("/", "second")
     assert "second" in tools(allow=["wiki.test"])["fetch_url"](f"http://wiki.test:{site.port}/").text
+
+
+def test_a_handshake_that_is_never_answered_meets_the_time_limit():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ToolError, match=r"longer than 0\.2 seconds"):
+        tools(allow=["127.0.0.1"], timeout=0.2)["fetch_url"](f"https://127.0.0.1:{silent.getsockname()[1]}/")
 
 
 def test_a_closed_port_is_a_tool_error():
