@@ -8,7 +8,7 @@ pytestmark = pytest.mark.slow
 
 DIAMOND = {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"], "e": ["c"]}
 EACH_ONCE = sorted([*(("work", task_id, 0) for task_id in DIAMOND), ("merge", "", 0)])
-# See `unreliable` in app.py. `count` is a relay that is counted with no trip through the broker.
+# See `unreliable` in app.py. `count` is the last relay of `d`, which is counted with no trip through the broker.
 FATES = ("lose-step", "lose-relay", "lose-count", "double")
 
 
@@ -23,7 +23,7 @@ def test_lost_and_doubled_messages_change_no_result(rig, mishandled, fate):
     assert run.result(timeout=90).status == "succeeded"
     assert asked(rig.calls(run)) == EACH_ONCE
     assert all(f"output of {parent}" in rig.calls(run, task="d")[0].text for parent in "bc")
-    lost = {"lose-step": 5, "lose-relay": 1, "lose-count": 2, "double": 0}[fate]
+    lost = {"lose-step": 5, "lose-relay": 1, "lose-count": 1, "double": 0}[fate]
     assert len(list(rig.folder.glob(f"{run.id}.*.lost"))) == len(events_of(run, "resend")) == lost
 
 
