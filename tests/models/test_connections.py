@@ -17,7 +17,7 @@ import trustme
 from fleet.models.apis import CHAT, wire
 from fleet.models.apis.transport import Transport
 from fleet.models.endpoints import Provider
-from fleet.models.errors import Refused, TryLater
+from fleet.models.errors import BadReply, Refused, TryLater
 from fleet.settings.models import Endpoint
 from fleet.testing.endpoint import Http, ScriptedEndpoint
 from fleet.threads import loops, pool, sockets
@@ -97,6 +97,20 @@ def test_a_broken_answer_is_tried_later_and_does_not_show_the_address(rig, liste
     with pytest.raises(TryLater, match="connection failed") as caught:
         rig(base_url=f"http://127.0.0.1:{listen(answering(data))}/v1?code=hidden").ask()
     assert "hidden" not in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_a_packed_refusal_is_read(rig):
+    with pytest.raises(Refused, match="no such model"):
+        rig(Http(400, body=gzip.compress(b"no such model"), headers={"Content-Encoding": "gzip"})).ask()
+
+
+@pytest.mark.parametrize(("status", "layers", "size"), [(200, 2, 10), (400, 1, 20_000_000)])
+def test_a_body_that_could_keep_the_loop_unpacking_is_refused(rig, status, layers, size):
+    body = REPLY + b" " * size
+    for _ in range(layers):
+        body = gzip.compress(body, 1)
+    with pytest.raises(BadReply, match="too long"):
+        rig(Http(status, body=body, headers={"Content-Encoding": ", ".join(["gzip"] * layers)})).ask()
 
 
 def test_a_long_header_and_a_packed_body_are_read(rig):

@@ -23,6 +23,8 @@ CONNECT_SECONDS = 10
 KEEP_ALIVE_SECONDS = 4
 # A stream spends some 300 bytes on each token.
 MAX_WIRE_BYTES = 64 * 2**20
+# The SDK unpacks an error's body whole, on the loop, and gzip can grow a thousandfold.
+MAX_PACKED_ERROR_BYTES = 32_000
 
 FAULTS = (*sockets.FAULTS, httpcore2.ProxyError, socksio.SOCKSError)
 
@@ -116,9 +118,10 @@ class _Body:
         self._release = release
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        received = 0
+        packing = b",".join(value for name, value in self._response.headers if name.lower() == b"content-encoding")
+        received, most = 0, MAX_PACKED_ERROR_BYTES if packing and self._response.status >= 300 else MAX_WIRE_BYTES
         async for chunk in self._response.aiter_stream():
-            if (received := received + len(chunk)) > MAX_WIRE_BYTES:
+            if (received := received + len(chunk)) > most or b"," in packing:  # layers multiply that
                 raise TooLong
             yield chunk
 
