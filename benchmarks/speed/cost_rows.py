@@ -31,7 +31,7 @@ def _costs(options, loads, targets):
         fleets = [rig.start(name) for name in options.contenders if name in ("fleet", "release")]
         for title, load in loads.items():
             spent = {meter: {fleet.name: [] for fleet in fleets} for meter in _METERS}
-            for repeat in options.repeated(3):
+            for repeat in options.repeated(7):
                 for fleet in fleets[:: -1 if repeat % 2 else 1]:
                     before = {meter: read(fleet) for meter, read in _METERS.items()}
                     fleet.run(*load)
