@@ -39,6 +39,14 @@ def test_a_reviewer_can_read_but_not_write_whatever_its_settings_list(cluster):
     assert (result.files, result.tasks[0].metadata["attempts"]) == (["f.txt"], 1)
 
 
+def test_a_runs_first_file_is_listed_to_its_writers_reviewer_and_to_the_next_task(cluster):
+    script = in_turn(a=[call_tool("write_file", path="made.txt", text="x"), "done"], review=[YES])
+    result = cluster.run(plan=plan_of({"a": {"role": "coder", "review": True}, "b": ["a"]}), script=script)
+    briefs = [cluster.calls(result, *which)[0].text for which in (("work", "a"), ("review",), ("work", "b"))]
+    listings = [brief.partition("<workspace>")[2].partition("</workspace>")[0].split() for brief in briefs]
+    assert [listing[0] for listing in listings] == ["There", "made.txt", "made.txt"]
+
+
 def test_a_verdict_that_cannot_be_read_is_no_approval(cluster):
     result = cluster.run(plan=plan_of({"a": {"role": "reviewed"}}), script=in_turn(review=["Looks fine!"]))
     assert "could not be reviewed" in result.tasks[0].error
