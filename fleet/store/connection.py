@@ -59,9 +59,9 @@ class _Client(redis.Redis):
 
     def execute_command(self, *words: Any, **options: Any) -> Any:
         """Most of a task's commands are scripts, whose replies need none of redis-py's costly layers."""
-        if words[0] != "EVALSHA":
+        if words[0] not in ("EVALSHA", "EVAL"):
             return super().execute_command(*words, **options)  # type: ignore[no-untyped-call]
-        # Encoded here, so that a word which cannot be fails no other thread's command.
+        # Encoded here, so that a bad word fails no other thread's command. Older packers ignore `encoding_errors`.
         command = list(map(self.get_encoder().encode, words))
         return (self.trips().send if self.trips else send_alone)(self.connection_pool, command)
 

@@ -78,9 +78,7 @@ class Scripts:
             return _FIXED_ARGUMENTS + len(beside)
 
         encoded = json.dumps(drop_none(**arguments), ensure_ascii=False, separators=(",", ":"), default=place_of)
-        # With an older redis-py, hiredis refuses half a character whatever the client's options say.
-        whole = encoded.encode(errors="replace")
-        reply = source_of(operation).run(self.redis, *self._address, operation, whole, *beside)
+        reply = source_of(operation).run(self.redis, *self._address, operation, encoded, *beside)
         text, *attached = [reply] if isinstance(reply, bytes) else reply
         answer = from_json(text)
         declined = answer.get("refused")

@@ -104,6 +104,10 @@ def test_a_word_that_cannot_be_sent_never_joins_a_trip_and_half_a_character_is_r
     assert worker.together(**{"a": "", "caf\udce9": ""}) == ["a", "caf?"]
 
 
+def test_half_a_character_is_replaced_too_when_redis_has_yet_to_learn_the_script(worker):
+    assert worker.client.eval("return ARGV[1]", 0, "caf\udce9") == b"caf?"
+
+
 def test_a_trip_that_hangs_holds_up_no_later_one(worker, monkeypatch):
     monkeypatch.setattr("fleet.store.trips._PATIENCE_SECONDS", 0.01)
     with worker.trips._turn:
