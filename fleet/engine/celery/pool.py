@@ -68,7 +68,7 @@ class StepThreads(BasePool):  # type: ignore[misc]
         loop.on_tick.add(self.report_endings)
 
     def on_stop(self) -> None:
-        """Wait for the tasks, until a cold shutdown is asked for. From 5.6 on, that calls this too."""
+        """Wait for the tasks, until a cold shutdown is asked for. From 5.5 on, that calls this too."""
         while self._unreported and not state.should_terminate:
             time.sleep(_DRAIN_POLL_SECONDS)
             self.report_endings()

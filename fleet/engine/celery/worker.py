@@ -12,6 +12,8 @@ from celery import signals
 from celery.apps.worker import Worker
 from celery.concurrency import get_implementation
 from celery.exceptions import SecurityWarning
+from celery.platforms import EX_FAILURE
+from celery.worker import state
 
 from fleet.engine.celery.pool import StepThreads
 from fleet.posix import require_posix
@@ -56,6 +58,11 @@ class FleetWorker(Worker):  # type: ignore[misc]
         super().on_consumer_ready(consumer)
         queues = ", ".join(sorted(self.app.amqp.queues.consume_from))
         log.info("%s is ready on %s", self.hostname, queues)
+
+    def wait_for_soft_shutdown(self) -> None:
+        """A cold shutdown stops the pool next. Celery 5.5 says that it is cold only afterwards, too late."""
+        super().wait_for_soft_shutdown()
+        state.should_terminate = EX_FAILURE
 
     def on_stopped(self) -> None:
         super().on_stopped()
