@@ -69,11 +69,11 @@ def cost_of(tokens: Tokens, tariff: Tariff | None) -> int:
 
 
 def budget_spent(caller: Caller) -> BudgetSpent:
-    def drop_none(**limits: float) -> str:
+    def listed(**limits: float) -> str:
         return ", ".join(f"{name} = {value}" for name, value in limits.items() if value)
 
-    run = drop_none(run_tokens=caller.run_tokens, run_usd=caller.run_usd)
-    scope = drop_none(scope_tokens_per_day=caller.scope_tokens, scope_usd_per_day=caller.scope_usd)
+    run = listed(run_tokens=caller.run_tokens, run_usd=caller.run_usd)
+    scope = listed(scope_tokens_per_day=caller.scope_tokens, scope_usd_per_day=caller.scope_usd)
     budgets = filter(None, (run and f"the run's budget ({run})", scope and f"the scope's budget for today ({scope})"))
     remedy = "Resume it with a larger one" + (", or after midnight UTC" if scope else "")
     return BudgetSpent(f"T{' or '.join(budgets)[1:]} cannot cover another model call. {remedy}.")

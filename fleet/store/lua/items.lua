@@ -31,7 +31,7 @@ local function report_progress(run, task)
     items.held_by = 'max_parallel'
   end
   local usage = redis.call('HGET', key(run, 'usage'), 'total') or ''
-  local cost = string.match(usage, '^%d+ %d+ %d+ (%d+) [1-9]%d* 0%f[%D]')  -- if known: see models/usage.py
+  local cost = string.match(usage, '^%d+ %d+ %d+ (%d+) [1-9]%d* 0%f[%D]')  -- if known: see models/quota/usage.py
   local data = {
     total = items.total, done = items.done, failed = items.failed, left = left, cost_usd = cost and cost / 1e9,
     seconds_left = items.seconds_left, held_by = items.held_by,

@@ -102,7 +102,7 @@ function operations.resume(run)
   if state.condemned then return nil, 'missing' end
   if not state.ended_at or (args.change and is_stale(run, args.change)) then return nil, 'stale' end
   redis.call('HSET', key(run, 'record'), 'request', args.request)
-  redis.call('HDEL', key(run, 'record'), 'stopped_models', 'waiting')  -- see models/lua/
+  redis.call('HDEL', key(run, 'record'), 'stopped_models', 'waiting')  -- see models/quota/lua/
   local report = redis.call('HGET', key(run, 'record'), 'report')
   if report then
     keep_in_history(run, {kind = 'report', status = state.status, report = cjson.decode(report).text})
