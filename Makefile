@@ -15,11 +15,20 @@ OLDEST_PINS := celery==5.4.0 kombu==5.3.4 redis==5.2.1 openai==1.109.1
 OLDEST_TESTS := tests/engine/celery tests/engine/runs/test_scheduling.py tests/engine/durability/test_messages.py \
 	tests/engine/durability/test_dead_workers.py tests/store/test_redis_restart.py tests/store/test_trips.py \
 	tests/models/test_transport.py tests/models/test_connections.py
+BETWEEN := .cache/between
+# The first is what the command in docs/versions.md installs.
+BETWEEN_PINS := "celery==5.4.0 kombu<5.7 redis==5.2.1 openai==1.109.1" "celery==5.5.3 redis==6.4.0 openai==2.0.1" \
+	"celery==5.6.3 kombu==5.6.2 redis==7.4.1 openai==2.54.0"
+BETWEEN_TESTS := tests/engine/celery
 PYTHON ?= $(shell for name in python3 python3.11 python3.12 python3.13 python3.14; do \
 	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$name && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint $(LOCK) --editable
+# Into an environment, beside some pins. With every extra, which also proves that pip can resolve them.
+install_beside = grep -vE '^(celery|kombu|redis|openai)==' $(LOCK) > $1/constraints.txt && \
+	$1/bin/pip install --quiet --disable-pip-version-check --constraint $1/constraints.txt \
+	--editable ".[all]" $2 psutil pytest pytest-timeout pytest-xdist trustme
 
-.PHONY: example-django example-flask test-hosts chaos bench bench-short llama llama-rows llama-server eval eval-llama demo test test-slow test-rabbitmq test-oldest test-agents lint format lock redis
+.PHONY: example-django example-flask test-hosts chaos bench bench-short llama llama-rows llama-server eval eval-llama demo test test-slow test-rabbitmq test-oldest test-between test-agents lint format lock redis
 
 ## Count sample logs with a scripted model. WORKSPACE=DIR counts your own, and ARGS=--table labels tickets.
 demo: $(VENV)/.core redis
@@ -42,6 +51,14 @@ test-rabbitmq: $(VENV)/.dev redis
 test-oldest: $(OLDEST)/.installed redis
 	$(OLDEST)/bin/python -m pytest -n $(JOBS) --dist loadfile $(OLDEST_TESTS) -k "not kills_its_worker and not stuck_in_c" $(ARGS)
 	$(OLDEST)/bin/python -m chaos.driver
+
+## A worker's dealings with Celery, on the versions between the oldest and the newest. CI runs them too.
+test-between: $(BIN)/pip redis
+	$(BIN)/python -m venv $(BETWEEN)
+	set -e; for pins in $(BETWEEN_PINS); do \
+		$(call install_beside,$(BETWEEN),$$pins); \
+		$(BETWEEN)/bin/python -m pytest -n $(JOBS) $(BETWEEN_TESTS) $(ARGS); \
+	done
 
 ## Agents of other libraries as a role's function, in an environment of their own. CI runs them too.
 test-agents: $(AGENTS)/.installed redis
@@ -125,12 +142,9 @@ $(AGENTS)/.installed: $(AGENTS_TESTS)/requirements.txt pyproject.toml | $(BIN)/p
 	$(AGENTS)/bin/pip install --quiet --disable-pip-version-check --requirement $< --editable .
 	@touch $@
 
-# With every extra, which also proves that pip can resolve them beside those versions.
 $(OLDEST)/.installed: pyproject.toml $(LOCK) Makefile | $(BIN)/pip
 	$(BIN)/python -m venv $(OLDEST)
-	grep -vE '^(celery|kombu|redis|openai)==' $(LOCK) > $(OLDEST)/constraints.txt
-	$(OLDEST)/bin/pip install --quiet --disable-pip-version-check --constraint $(OLDEST)/constraints.txt \
-		--editable ".[all]" $(OLDEST_PINS) psutil pytest pytest-timeout pytest-xdist trustme
+	$(call install_beside,$(OLDEST),$(OLDEST_PINS))
 	@touch $@
 
 $(BIN)/pip:

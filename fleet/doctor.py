@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from redis import ResponseError
 
 from fleet.client import Fleet
+from fleet.engine.celery.broker import check_libraries
 from fleet.errors import FleetError
 from fleet.frozen import Frozen
 from fleet.models.endpoints import check_models
@@ -129,7 +130,9 @@ def _workers(fleet: Fleet) -> Iterator[Finding]:
 
 
 def _broker(fleet: Fleet) -> Iterator[Finding]:
-    if not (fleet.settings.redis_url and (url := fleet.settings.broker_url)):
+    url = fleet.settings.redis_url and fleet.settings.broker_url
+    check_libraries(url or "")
+    if not url:
         return
     address = without_password(url)
     try:

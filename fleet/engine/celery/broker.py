@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
+import kombu
+import redis
 from celery.app import utils
 from kombu.transport.redis import Channel, SentinelChannel
-from redis import Redis, ResponseError
 
+from fleet.errors import SettingsError
 from fleet.store.redis_url import read_url, tls_options
 
 _VERIFICATION = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
@@ -18,6 +20,7 @@ _VERIFICATION = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required
 
 def broker_address(url: str) -> tuple[str, dict[str, Any] | None]:
     """Left to itself, Kombu accepts any certificate. Here the server's is verified unless the URL says otherwise."""
+    check_libraries(url)
     _mend_older_versions()
     logging.getLogger(Channel.__module__).addFilter(_in_one_line)
     return _amqp(url) if url.startswith("amqp") else _redis(url)
@@ -27,6 +30,15 @@ def transport_options(url: str) -> dict[str, Any]:
     """What the URL in the settings says that Kombu's address cannot."""
     sentinels = read_url(url)[1] if url.startswith("redis") else None
     return {"master_name": sentinels.master_name, "sentinel_kwargs": sentinels.options} if sentinels else {}
+
+
+def check_libraries(url: str) -> None:
+    """pip installs these two together. Kombu would refuse only when it connects, and a run would then just wait."""
+    if not url.startswith("amqp") and kombu.VERSION[:2] >= (5, 7) and redis.VERSION[:2] < (6, 1):
+        raise SettingsError(
+            f"kombu {kombu.__version__} cannot use Redis through redis-py {redis.__version__}. "
+            "Install 'redis>=6.1', or with Celery before 5.7, 'kombu<5.7'."
+        )
 
 
 def _redis(url: str) -> tuple[str, dict[str, Any] | None]:
@@ -50,7 +62,7 @@ def _redis(url: str) -> tuple[str, dict[str, Any] | None]:
 def _in_one_line(record: logging.LogRecord) -> bool:
     """Kombu logs a refusal that it will retry, as from a replica or a full Redis, with a traceback."""
     refusal = record.exc_info[1] if record.exc_info else None
-    if isinstance(refusal, ResponseError) and record.levelno < logging.ERROR:
+    if isinstance(refusal, redis.ResponseError) and record.levelno < logging.ERROR:
         record.msg, record.args, record.exc_info = f"{record.getMessage()}: {refusal}", None, None
     return True
 
@@ -65,7 +77,7 @@ def _mend_older_versions() -> None:
 def _sentinel_client(channel: Channel) -> Any:
     """With a key prefix, older Kombus crash: they hand redis-py a partial where it needs a class with `from_pool`."""
     if isinstance(client := Channel._get_client(channel), partial):
-        vars(client)["from_pool"] = Redis.from_pool
+        vars(client)["from_pool"] = redis.Redis.from_pool
     return client
 
 
