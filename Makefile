@@ -11,10 +11,10 @@ AGENTS := .cache/agents
 AGENTS_TESTS := tests/contrib/agents
 OLDEST := .cache/oldest
 OLDEST_PINS := celery==5.4.0 kombu==5.3.4 redis==5.2.1 openai==1.109.1
-# Contracts with Celery, joins, deaths, a lost broker, and the SDK's requests.
+# Contracts with Celery, joins, deaths, a lost broker, TLS, and the SDK's requests.
 OLDEST_TESTS := tests/engine/celery tests/engine/runs/test_scheduling.py tests/engine/durability/test_messages.py \
 	tests/engine/durability/test_dead_workers.py tests/store/test_redis_restart.py tests/store/test_trips.py \
-	tests/models/test_transport.py tests/models/test_connections.py
+	tests/store/test_secure_redis.py tests/models/test_transport.py tests/models/test_connections.py
 BETWEEN := .cache/between
 # The first is what the command in docs/versions.md installs.
 BETWEEN_PINS := "celery==5.4.0 kombu<5.7 redis==5.2.1 openai==1.109.1" "celery==5.5.3 redis==6.4.0 openai==2.0.1" \

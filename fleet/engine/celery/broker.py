@@ -15,8 +15,6 @@ from kombu.transport.redis import Channel, SentinelChannel
 from fleet.errors import SettingsError
 from fleet.store.redis_url import read_url, tls_options
 
-_VERIFICATION = {"none": ssl.CERT_NONE, "optional": ssl.CERT_OPTIONAL, "required": ssl.CERT_REQUIRED}
-
 
 def broker_address(url: str) -> tuple[str, dict[str, Any] | None]:
     """Left to itself, Kombu accepts any certificate. Here the server's is verified unless the URL says otherwise."""
@@ -55,8 +53,8 @@ def _redis(url: str) -> tuple[str, dict[str, Any] | None]:
         address = ";".join(f"sentinel://{login}{host}/{database}" for host in hosts)
     if not parts.scheme.startswith("rediss"):
         return address, None
-    options = tls_options(read)
-    return address, {**options, "ssl_cert_reqs": _VERIFICATION.get(read.get("ssl_cert_reqs", ""), ssl.CERT_REQUIRED)}
+    # As a word, since the async client of redis-py 5, which Flower uses, takes nothing else.
+    return address, {"ssl_cert_reqs": "required", **tls_options(read)}
 
 
 def _in_one_line(record: logging.LogRecord) -> bool:
